@@ -19,7 +19,7 @@ _VISION = ("torch", "torchvision")
 BUILTINS = {
     HUGGING_FACE: Builtin(
         "mserve_handlers.huggingface.handler:HuggingFaceHandler",
-        ("torch", "transformers", "mserve_handlers.huggingface.handler"),
+        ("torch", "transformers"),
         {"batchSize": 32, "maxBatchDelay": 5},
     ),
     "base_handler": Builtin("mserve_handlers.base:BaseHandler", ("torch",)),
