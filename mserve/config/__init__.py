@@ -1,0 +1,1 @@
+"""Server settings, per-model settings and saved state, in TorchServe's file formats."""
