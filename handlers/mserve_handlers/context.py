@@ -1,6 +1,7 @@
 """The object that a handler is given with every call. Its names are TorchServe's."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from mserve_handlers import __version__
@@ -122,3 +123,29 @@ class Context:
     def get_response_status(self, idx: int) -> tuple[int, str | None]:
         request = self.request_processor[idx]
         return request.get_response_status_code(), request.get_response_status_phrase()
+
+
+def is_explain(context: Context) -> bool:
+    return bool(context.get_request_header(0, "explain") == "True")
+
+
+def is_describe(context: Context) -> bool:
+    return bool(context.get_request_header(0, "describe") == "True")
+
+
+@contextmanager
+def reindexed(context: Context, indices: Sequence[int]) -> Iterator[None]:
+    """Make index `i` mean the batch's request `indices[i]`, for a call with other rows than its.
+
+    The context changes in place, because handlers hold on to the one they were loaded with.
+    """
+    before = context.request_processor, context.request_ids, context.metrics.request_ids
+    processors, ids, _ = before
+    context.request_processor = [processors[index] for index in indices]
+    if ids:
+        context.request_ids = {new: ids[old] for new, old in enumerate(indices)}
+        context.metrics.request_ids = context.request_ids
+    try:
+        yield
+    finally:
+        context.request_processor, context.request_ids, context.metrics.request_ids = before
