@@ -1,12 +1,14 @@
-"""Reads an archive's manifest, and holds the rules for the names in it."""
+"""Reads and writes an archive's manifest, and holds the rules for the names in it."""
 
 import json
 import re
+import time
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from mserve_archiver.errors import ArchiveError
+from mserve_handlers import __version__
 
 MODEL_MANIFEST = "MAR-INF/MANIFEST.json"
 WORKFLOW_MANIFEST = "WAR-INF/MANIFEST.json"
@@ -68,6 +70,11 @@ def read_workflow_manifest(folder: Path) -> WorkflowManifest | None:
         handler=_file_name(workflow, "handler"),
         raw=raw,
     )
+
+
+def manifest_text(fields: dict[str, Any]) -> str:
+    stamp = {"createdOn": time.strftime("%d/%m/%Y %H:%M:%S"), "archiverVersion": __version__}
+    return json.dumps(stamp | fields, indent=2)
 
 
 def check_name(name: str) -> None:

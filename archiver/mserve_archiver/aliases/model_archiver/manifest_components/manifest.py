@@ -1,0 +1,7 @@
+from enum import StrEnum
+
+
+class RuntimeType(StrEnum):
+    PYTHON = "python"
+    PYTHON3 = "python3"
+    LSP = "LSP"

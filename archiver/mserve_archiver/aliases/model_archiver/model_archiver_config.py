@@ -1,0 +1,3 @@
+from mserve_archiver.model import ModelOptions
+
+ModelArchiverConfig = ModelOptions

@@ -1,0 +1,3 @@
+from mserve_archiver.errors import ArchiveError
+
+ModelArchiverError = ArchiveError

@@ -1,0 +1,96 @@
+"""Runs a model's code in another process, which cannot see the files it was packaged from."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+
+from mserve_archiver.errors import ArchiveError
+from mserve_archiver.probe import Answer, Question
+
+# The probe times itself out, with a stack. This is for one that fails to.
+_GRACE_S = 30
+_MAX_QUOTED_CHARS = 4000
+_MACHINERY = re.compile(r'"<frozen |importlib/__init__|mserve_archiver/|mserve_handlers/loader')
+
+
+def run_probe(question: Question, source_folders: list[Path]) -> Answer:
+    with TemporaryDirectory(prefix="mserve-check-") as temporary:
+        exchange = Path(temporary)
+        (exchange / "question").write_bytes(msgspec.json.encode(question))
+        with (exchange / "output").open("wb") as output:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-B", "-u", "-m", "mserve_archiver.probe", temporary],
+                env=_environment(source_folders),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(question.timeout_s + _GRACE_S)
+        finally:
+            # The import may have started processes of its own.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        if not (exchange / "answer").exists():
+            raise ArchiveError(_explain_silence(question, exchange, process.returncode))
+        return msgspec.json.decode((exchange / "answer").read_bytes(), type=Answer)
+
+
+def run_samples(folder: Path, samples: list[Path], source_folders: list[Path]) -> None:
+    """Loads the model and prints its reply to each sample."""
+    command = [sys.executable, "-P", "-m", "mserve", "run", str(folder)]
+    files = [str(sample.absolute()) for sample in samples]
+    if subprocess.run([*command, *files], env=_environment(source_folders)).returncode != 0:
+        raise ArchiveError("The model failed on --sample, as shown above, so nothing was written.")
+
+
+def _environment(source_folders: list[Path]) -> dict[str, str]:
+    """A project's folder on PYTHONPATH would supply the very files that were forgotten."""
+    hidden = {folder.resolve() for folder in source_folders}
+    entries = [
+        Path(entry).resolve()
+        for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        if entry
+    ]
+    kept = [str(entry) for entry in entries if entry not in hidden]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(kept)}
+
+
+def _explain_silence(question: Question, exchange: Path, exit_code: int) -> str:
+    stack = _tail(exchange / "stack").replace(f"{question.folder}/", "")
+    if "Timeout (" in stack:
+        headline = (
+            f"Importing the handler did not finish in {question.timeout_s:g} s. Move slow work "
+            "into initialize(), or raise --check-timeout."
+        )
+    elif exit_code < 0:
+        headline = f"Importing the handler killed Python: {signal.strsignal(-exit_code)}."
+    else:
+        headline = f"Importing the handler ended Python with exit code {exit_code}."
+    parts = [headline]
+    # The main thread, which does the importing, is listed last.
+    last_thread = stack.rpartition("(most recent call first)")[2].splitlines()
+    frames = [line for line in last_thread if "File " in line and not _MACHINERY.search(line)]
+    if frames:
+        parts += ["It was at (innermost first):", *frames]
+    if output := _tail(exchange / "output")[-_MAX_QUOTED_CHARS:].strip():
+        parts += ["It printed:", output]
+    return "\n".join(parts)
+
+
+def _tail(path: Path) -> str:
+    if not path.exists():
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - (1 << 20)))
+        return file.read().decode(errors="replace")
