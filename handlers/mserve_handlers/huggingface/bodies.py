@@ -1,0 +1,105 @@
+"""Reads a request's bytes as the Inference API's inputs and parameters."""
+
+import codecs
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from multipart import parse_options_header
+
+from mserve_handlers.errors import PredictionException
+from mserve_handlers.huggingface.settings import Settings, override
+
+_SHAPE = 'Send plain text, or JSON such as {"inputs": "A fine film.", "parameters": {"top_k": 2}}.'
+# Clients of the Inference API send "options" to steer its cache and its cold starts.
+_KEYS = ("inputs", "parameters", "options")
+_OPENS_AS_JSON = re.compile(r'[{\["]')
+_OPENS_AS_PAYLOAD = re.compile(r'\{\s*"(inputs|parameters)"\s*:')
+# Python's own codecs, which are not character sets. Some take quadratic time.
+_NOT_CHARSETS = {"idna", "punycode", "raw-unicode-escape", "undefined", "unicode-escape"}
+
+
+class BadInput(PredictionException):
+    def __init__(self, message: str) -> None:
+        super().__init__(message, 400)
+
+
+@dataclass(frozen=True, slots=True)
+class Payload:
+    inputs: Any
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+
+    def apply_parameters(self, settings: Settings, allowed: Sequence[str]) -> Settings:
+        for key, value in self.parameters.items():
+            if key not in allowed:
+                raise BadInput(f"Unknown parameter {key!r:.60}. Use {', '.join(allowed)}.")
+            try:
+                settings = override(settings, key, value)
+            except ValueError as error:
+                raise BadInput(f"The parameter {error}") from error
+        return settings
+
+
+def read_payload(row: Mapping[str, bytearray], content_type: str | None) -> Payload:
+    if len(row) != 1:
+        raise BadInput(f"The form has {len(row)} fields, but must have one, such as data. {_SHAPE}")
+    (body,) = row.values()
+    media_type, options = parse_options_header(content_type or "")
+    text = _decode(body, options.get("charset") or "utf-8")
+    if not text:
+        raise BadInput(f"The request is empty. {_SHAPE}")
+
+    says_json = media_type.endswith(("/json", "+json"))
+    if not says_json and not text.startswith("{"):
+        return Payload(text)
+    try:
+        document = msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        if _was_meant_as_json(text, media_type, says_json):
+            cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+            raise BadInput(f"The JSON cannot be read: {cause}. {_SHAPE}") from error
+        return Payload(text)
+    return _unwrap(document) if says_json or "inputs" in document else Payload(text)
+
+
+def _decode(body: bytearray, charset: str) -> str:
+    """The text, less what an editor adds on saving: a byte-order mark, CRLF, a final newline."""
+    try:
+        if codecs.lookup(charset).name in _NOT_CHARSETS:
+            raise LookupError(charset)
+        text = body.decode(charset)
+        text.encode()  # UTF-7 can spell half of a surrogate pair, which no tokenizer takes.
+    except UnicodeError as error:
+        raise BadInput(
+            f"The request is not {charset:.40} text ({error}). Send UTF-8, or name the encoding, "
+            "as in `Content-Type: text/plain; charset=utf-16`."
+        ) from error
+    except (LookupError, ValueError) as error:
+        raise BadInput(f"Unknown charset {charset!r:.40} in Content-Type. Use utf-8.") from error
+    if "\0" in text:
+        raise BadInput(
+            "The request holds NUL bytes, so it is binary data or UTF-16. Send UTF-8 text, or name "
+            "the encoding, as in `Content-Type: text/plain; charset=utf-16le`."
+        )
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").strip()
+
+
+def _was_meant_as_json(text: str, media_type: str, says_json: bool) -> bool:
+    """Scoring a broken payload as if it were a sentence would hide the caller's mistake."""
+    if says_json:
+        return bool(_OPENS_AS_JSON.match(text))
+    return not media_type.startswith("text/") and bool(_OPENS_AS_PAYLOAD.match(text))
+
+
+def _unwrap(document: Any) -> Payload:
+    if not isinstance(document, dict) or "inputs" not in document:
+        raise BadInput(f'The JSON is not an object with "inputs". {_SHAPE}')
+    for key in document:
+        if key not in _KEYS:
+            raise BadInput(f"The JSON has the unknown key {key!r:.60}. {_SHAPE}")
+    parameters = document.get("parameters")
+    if not isinstance(parameters, dict | None):
+        raise BadInput(f'"parameters" must be an object. {_SHAPE}')
+    return Payload(document["inputs"], parameters or {})

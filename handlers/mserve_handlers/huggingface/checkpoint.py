@@ -1,0 +1,90 @@
+"""Loads a model's files, offline, and refuses those that would give made-up answers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+
+from mserve_handlers.errors import HandlerError
+
+_REPACKAGE = "Package the model again with `mserve-archive --hf-model NAME_OR_FOLDER`."
+_NEEDS_TRUST = (
+    "The model needs Python code of its own, which mserve does not run unasked. Read that code, "
+    "then set `handler: {trust_remote_code: true}` in model-config.yaml."
+)
+
+
+class Checkpoint:
+    def __init__(self, folder: Path, device: torch.device, trust_remote_code: bool) -> None:
+        if not (folder / "config.json").is_file():
+            raise HandlerError(f"There is no config.json in {folder}. {_REPACKAGE}")
+        self._folder = folder
+        self._device = device
+        self._options = {"local_files_only": True, "trust_remote_code": trust_remote_code}
+        with _loading("config.json"):
+            self.config = AutoConfig.from_pretrained(folder, **self._options)
+        self.architectures: list[str] = self.config.architectures or []
+
+        # transformers would quietly use its own class for this model type instead.
+        custom = [name for name in self.architectures if not hasattr(transformers, name)]
+        if custom and getattr(self.config, "auto_map", None) and not trust_remote_code:
+            raise HandlerError(_NEEDS_TRUST)
+
+    def load_tokenizer(self) -> PreTrainedTokenizerBase:
+        with _loading("tokenizer"):
+            tokenizer = AutoTokenizer.from_pretrained(
+                self._folder, config=self.config, **self._options
+            )
+        # Without its files, transformers builds a tokenizer to which every word is unknown.
+        files = list(tokenizer.vocab_files_names.values())
+        if files and not any((self._folder / name).exists() for name in {*files, "tokenizer.json"}):
+            raise HandlerError(
+                f"The model has no tokenizer: none of {', '.join(files)} is in its folder. "
+                f"Add it with `tokenizer.save_pretrained(FOLDER)`. {_REPACKAGE}"
+            )
+        return tokenizer
+
+    def load_model(self, auto_class: Any) -> PreTrainedModel:
+        transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+        model: PreTrainedModel
+        with _loading("weights"):
+            model, report = auto_class.from_pretrained(
+                self._folder,
+                config=self.config,
+                dtype=torch.float32,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,  # so that they come back by name, for the error below
+                **self._options,
+            )
+        if missing := sorted(report["missing_keys"]):
+            raise HandlerError(
+                f"The checkpoint lacks {_some(missing)}, so {type(model).__name__} would answer "
+                "from random weights. Serve a checkpoint that was fine-tuned for this task."
+            )
+        if misshapen := sorted(name for name, *_ in report["mismatched_keys"]):
+            raise HandlerError(
+                f"The shapes of {_some(misshapen)} are not those that config.json describes. "
+                "Use the config.json that was saved with these weights."
+            )
+        return model.to(self._device).eval().requires_grad_(False)  # type: ignore
+
+
+@contextmanager
+def _loading(part: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each file format's reader has error types of its own.
+        if "trust_remote_code=True" in str(error):
+            raise HandlerError(_NEEDS_TRUST) from error
+        raise HandlerError(
+            f"The model's {part} cannot be loaded. {type(error).__name__}: {error}\n"
+            f"If a file is missing or damaged: {_REPACKAGE}"
+        ) from error
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")

@@ -1,0 +1,1 @@
+"""The tuned encoder path: the same modules and the same answers, with less work."""

@@ -1,0 +1,156 @@
+"""A model loads with the right answers, or says why it cannot."""
+
+import json
+
+import psutil
+import pytest
+import torch
+from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification
+
+from mserve_handlers.errors import HandlerError
+from mserve_handlers.huggingface.tuned import encoder, kernels
+
+OWN_CODE = """
+from transformers import BertForSequenceClassification
+
+class OwnForSequenceClassification(BertForSequenceClassification):
+    def forward(self, input_ids, attention_mask, **kwargs):
+        output = super().forward(input_ids, attention_mask, **kwargs)
+        output.logits = output.logits * 0 + 7
+        return output
+"""
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_another_task_is_refused(serve, tiny):
+    with pytest.raises(HandlerError, match=r"BertForMaskedLM.*only text classification"):
+        serve(tiny(auto_class=AutoModelForMaskedLM))
+
+
+def test_a_missing_head_is_never_made_up(serve, tiny):
+    folder = tiny(auto_class=AutoModelForMaskedLM)
+    edit_config(folder, architectures=["BertForSequenceClassification"])
+    with pytest.raises(HandlerError, match=r"classifier\.weight.*random weights"):
+        serve(folder)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"id2label": {"0": "no", "1": "yes"}}, r"shapes of classifier\.bias"),
+        ({"architectures": None}, 'no "architectures"'),
+        ({"model_type": "unheard-of"}, "unheard-of"),
+        (
+            {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}},
+            "trust_remote_code: true",
+        ),
+    ],
+)
+def test_a_wrong_config_is_named(serve, tiny, changes, cause):
+    folder = tiny()
+    edit_config(folder, **changes)
+    with pytest.raises(HandlerError, match=cause):
+        serve(folder)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cause"),
+    [
+        ("config.json", r"no config\.json"),
+        ("tokenizer*", "no tokenizer"),
+        ("*.safetensors", "weights cannot be loaded"),
+    ],
+)
+def test_a_missing_file_is_named(serve, tiny, pattern, cause):
+    folder = tiny()
+    for path in folder.glob(pattern):
+        path.unlink()
+    with pytest.raises(HandlerError, match=cause):
+        serve(folder)
+
+
+def test_cut_off_weights_are_named(serve, tiny):
+    weights = tiny() / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-100])
+    with pytest.raises(HandlerError, match="weights cannot be loaded"):
+        serve(weights.parent)
+
+
+def test_a_models_own_code_runs_only_when_trusted(serve, tiny, monkeypatch, tmp_path):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path))
+    folder = tiny()
+    (folder / "own.py").write_text(OWN_CODE)
+    edit_config(
+        folder,
+        architectures=["OwnForSequenceClassification"],
+        auto_map={"AutoModelForSequenceClassification": "own.OwnForSequenceClassification"},
+    )
+    with pytest.raises(HandlerError, match="trust_remote_code: true"):
+        serve(folder)
+    served = serve(folder, trust_remote_code=True)
+    assert served.ask("Fine.", function_to_apply="none")[0][0]["score"] == 7
+    assert served.describe()["path"] == "sorted"
+
+
+def test_half_precision_weights_run_in_fp32(serve, tiny):
+    folder = tiny()
+    model = AutoModelForSequenceClassification.from_pretrained(folder, dtype=torch.bfloat16)
+    model.save_pretrained(half := tiny())
+    model.float().save_pretrained(folder)
+    assert serve(half).ask("Fine.") == serve(folder).ask("Fine.")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"truncation": "sometimes"}, r"handler\.truncation is 'sometimes'.*true or false"),
+        ({"top_k": -1}, r"handler\.top_k is -1"),
+        ({"max_length": 129}, "positions for 128"),
+        ({"max_length": 2}, "5 or more"),
+    ],
+)
+def test_a_bad_setting_is_named(serve, tiny, settings, cause):
+    with pytest.raises(HandlerError, match=cause):
+        serve(tiny(), **settings)
+
+
+def test_settings_may_be_quoted_and_unknown_ones_draw_a_warning(serve, tiny, caplog):
+    facts = serve(tiny(), max_length=" 20", accelerate="False", truncate=True).describe()
+    assert (facts["token_limit"], facts["path"]) == (20, "sorted")
+    assert "'truncate' under handler has no effect. Did you mean truncation?" in caplog.text
+
+
+def test_the_timing_is_remembered_and_a_damaged_record_replaced(serve, tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    folder = tiny()
+    serve(folder)
+    (record,) = tmp_path.glob("mserve/kernels/*")
+    for kernel in kernels.Kernel:
+        record.write_text(kernel)
+        assert serve(folder).describe()["path_detail"].endswith(kernel)
+    record.write_bytes(b"\xff")
+    assert serve(folder).describe()["path_detail"].endswith(record.read_text().strip())
+
+
+def test_a_cache_that_cannot_be_written_is_no_obstacle(serve, tiny, monkeypatch):
+    folder = tiny()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "config.json"))
+    assert serve(folder).describe()["path"] == "tuned"
+
+
+def test_replaced_weights_leave_memory(serve, sentiment_folder, monkeypatch):
+    weights = str((sentiment_folder / "model.safetensors").resolve())
+
+    def resident_bytes():
+        return sum(area.rss for area in psutil.Process().memory_maps() if area.path == weights)
+
+    monkeypatch.setattr(encoder, "choose_kernel", lambda *_, **__: kernels.Kernel.FUSED)
+    before = resident_bytes()
+    served = serve(sentiment_folder)
+    assert served.ask("Superb.")[0][0]["label"] == "POSITIVE"
+    # The layers' weights are 170 MB of the file, and the embeddings the other 95.
+    assert resident_bytes() - before < 120e6
