@@ -1,0 +1,3 @@
+from mserve_handlers.micro_batching import MicroBatching
+
+__all__ = ["MicroBatching"]

@@ -1,0 +1,3 @@
+from mserve_handlers.profiling import timed
+
+__all__ = ["timed"]

@@ -1,0 +1,3 @@
+from mserve_handlers.metrics import DeclaredMetric as CachingMetric
+
+__all__ = ["CachingMetric"]

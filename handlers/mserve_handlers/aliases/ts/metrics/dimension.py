@@ -1,0 +1,3 @@
+from mserve_handlers.metrics import Dimension
+
+__all__ = ["Dimension"]

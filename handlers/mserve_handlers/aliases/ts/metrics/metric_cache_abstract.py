@@ -1,0 +1,3 @@
+from mserve_handlers.metrics import Metrics as MetricCacheAbstract
+
+__all__ = ["MetricCacheAbstract"]

@@ -1,0 +1,3 @@
+from mserve_handlers.metrics import MetricTypes
+
+__all__ = ["MetricTypes"]

@@ -1,0 +1,3 @@
+from mserve_handlers.standalone_metrics import MetricsStore
+
+__all__ = ["MetricsStore"]

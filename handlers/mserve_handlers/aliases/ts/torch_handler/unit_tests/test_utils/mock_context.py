@@ -1,0 +1,3 @@
+from mserve_handlers.testing import MockContext
+
+__all__ = ["MockContext"]

@@ -1,0 +1,1 @@
+"""The built-in handlers for bag-of-words text models."""
