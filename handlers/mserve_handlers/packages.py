@@ -2,6 +2,8 @@
 
 import functools
 import sys
+from importlib.machinery import PathFinder
+from pathlib import Path
 
 _EXTRAS = {"PIL": "vision", "torchvision": "vision", "onnxruntime": "onnx"}
 _PIP_NAMES = {
@@ -16,6 +18,7 @@ _PIP_NAMES = {
     "fitz": "pymupdf",
     "hydra": "hydra-core",
     "jwt": "pyjwt",
+    "lru": "lru-dict",
     "magic": "python-magic",
     "mmseg": "mmsegmentation",
     "open_clip": "open-clip-torch",
@@ -41,12 +44,17 @@ def install_command(module: str) -> str:
 
 @functools.cache
 def describe_installed(module: str) -> str:
-    """Such as "pillow 11.0.0" for PIL.Image, or the bare name if no version is on record."""
+    """Such as "pillow 11.0.0" for PIL.Image, or where it lies if no version is on record."""
     from importlib import metadata
 
     top = module.partition(".")[0]
     if top in sys.stdlib_module_names:
         return f"{top} of Python {sys.version.split()[0]}"
+    spec = PathFinder.find_spec(top)
+    file = Path(spec.origin) if spec and spec.origin else None
     for name in metadata.packages_distributions().get(top, []):
-        return f"{name} {metadata.version(name)}"
-    return top
+        distribution = metadata.distribution(name)
+        # A stray copy earlier on the path is not the version that pip has on record.
+        if file is None or file.is_relative_to(str(distribution.locate_file(""))):
+            return f"{name} {distribution.version}"
+    return f"{top} (in {file.parent})" if file else top

@@ -197,7 +197,8 @@ def _mismatch(failure: Failure) -> str | None:
         if not isinstance(failure.error.obj, ModuleType) and top != "transformers":
             return None
         return _other_version(top, str(failure.error.name))
-    return _other_version(top, "this name")
+    absent = re.match(r"cannot import name '(\w+)'", str(failure.error))
+    return _other_version(top, absent[1]) if absent else None
 
 
 def _other_version(top: str, absent: str) -> str:

@@ -69,7 +69,7 @@ def test_version_mismatch_between_libraries_names_both(load):
     "source, remedy",
     [
         ("import mmseg", "pip install mmsegmentation"),
-        ("from lower import gone", "lower 2.0 does not have"),
+        ("from lower import gone", "lower 2.0 does not have gone"),
         ("import lower.gone", "lower 2.0 does not have lower.gone"),
         ("import lower\nlower.gone()", "lower 2.0 does not have gone"),
         ("from . import helper", "without the leading dot"),
