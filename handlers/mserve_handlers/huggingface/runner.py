@@ -13,7 +13,7 @@ from mserve_handlers.huggingface.tuned.encoder import NotTuned, tune
 
 # Tokens in one forward pass, padding included. A CPU is fully used by a few short sequences, so
 # small passes cost it nothing and save padding. The tuned path computes no padding.
-_TUNED_TOKENS = 4096
+_TUNED_TOKENS = 2048
 _SORTED_TOKENS = {"cpu": 256, "cuda": 16_384}
 _ONE_SEQUENCE = 0
 # On logits. Softmax at most halves a change in them, and sigmoid quarters it.

@@ -18,9 +18,9 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from mserve_handlers.huggingface.tuned.layouts import Layout
 
 _IMPLEMENTATION = "mserve_packed"
-# oneDNN compiles and keeps a kernel for each number of rows that it meets. Rounding that number
-# up to this many binary digits bounds both costs, for at most 3% more rows.
-_ROW_DIGITS = 6
+# For each number of rows that it meets, oneDNN compiles and keeps about 2 MB of kernels. Rounding
+# that number up to this many binary digits bounds both costs, for 2% more rows on average.
+_ROW_DIGITS = 5
 
 
 @dataclass(frozen=True, slots=True)
