@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import javaproperties
-
 from mserve.config.schema import quoted
 from mserve.errors import ConfigError
 
@@ -36,6 +34,8 @@ class Property:
 
 
 def read_properties(path: Path) -> list[Property]:
+    import javaproperties
+
     data = _read(path, MAX_PROPERTIES_BYTES)
     # Bytes that do not decode are harmless in a comment. In a value, the caller refuses them.
     text = data.decode(json.detect_encoding(data), errors="replace")
@@ -164,5 +164,6 @@ def _describe_syntax_error(error: "yaml.MarkedYAMLError", path: Path) -> str:
         context = f" ({error.context}, from line {error.context_mark.line + 1})"
     return (
         f"{where} is not valid YAML: {error.problem}{context}. Indent with spaces, not tabs, "
-        "put a space after each key's colon, and quote values that hold punctuation."
+        "follow each colon with a plain space, not a no-break one, "
+        "and quote values that hold punctuation."
     )

@@ -186,8 +186,8 @@ def _archive_files(value: object) -> tuple[str, ...]:
 
 
 BOOLEAN = Kind("true or false", _boolean)
-TEXT = Kind("one line of text", _line)
-PASSWORD = Kind("text, taken exactly as written", str)
+TEXT = Kind("one line of text", lambda value: " ".join(_line(value).split()))
+PASSWORD = Kind("text, exactly as written", str)
 TOKEN = matching(r"[!-~]+", "ASCII text without spaces")
 HEADER_NAME = matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "an HTTP header name")
 SECONDS = duration("seconds")

@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from mserve.config.files import read_yaml
-from mserve.config.schema import quoted, spelled
+from mserve.config.schema import nearest, quoted, spelled
 from mserve.errors import ConfigError
 
 MetricKind = Literal["counter", "gauge", "histogram"]
-
-_SECTIONS = ("dimensions", "ts_metrics", "model_metrics")
 
 
 @dataclass(frozen=True)
@@ -23,10 +21,11 @@ class DeclaredMetric:
 
 def read_metrics_config(path: Path) -> dict[str, DeclaredMetric]:
     """The `model_metrics` of the file, by name. Raises ConfigError."""
-    document = {spelled(key, _SECTIONS): value for key, value in read_yaml(path).items()}
-    if None in document and "model_metrics" not in document:
-        raise ConfigError(f"{path} has no model_metrics. Its sections are {', '.join(_SECTIONS)}.")
-    by_kind = _fields(document.get("model_metrics"), get_args(MetricKind), f"{path}: model_metrics")
+    document = read_yaml(path)
+    written = nearest("model_metrics", map(str, document), cutoff=0.85) or "model_metrics"
+    if not spelled(written, ["model_metrics"]):
+        raise ConfigError(f"{path}: {quoted(written)} is not a section. Write model_metrics.")
+    by_kind = _fields(document.get(written), get_args(MetricKind), f"{path}: model_metrics")
     declared: dict[str, DeclaredMetric] = {}
     for kind in get_args(MetricKind):
         where = f"{path}: model_metrics.{kind}"

@@ -157,7 +157,10 @@ class ModelSettings:
         key="sequenceTimeoutMSec",
     )
     max_num_sequence: int = setting(
-        kinds.integer(1), 1, "The most sequences open at once.", key="maxNumSequence"
+        kinds.integer(1),
+        1,
+        "The most sequences open at once, if above `batchSize` times the workers.",
+        key="maxNumSequence",
     )
     max_sequence_job_queue_size: int = setting(
         kinds.integer(1),
@@ -179,7 +182,12 @@ SERVER_WIDE_DEFAULTS = {
 
 # TorchServe's ways of leaving a setting unset, which archives and deployments rely on.
 _UNSET_AT_ZERO_IN_YAML = ("minWorkers", "maxWorkers", "jobQueueSize")
-_UNSET_AT_ZERO_IN_BLOCK = (*_UNSET_AT_ZERO_IN_YAML, "batchSize", *SERVER_WIDE_DEFAULTS)
+_UNSET_AT_ZERO_IN_BLOCK = (
+    *_UNSET_AT_ZERO_IN_YAML,
+    "batchSize",
+    "responseTimeout",
+    "startupTimeout",
+)
 
 
 @dataclass(frozen=True)
@@ -273,6 +281,8 @@ def _parse_document(document: Mapping[str, Any], where: str, warnings: list[str]
     for key, value in document.items():
         if spelled(key, MODEL_KEYS):
             ours[key] = value
+        elif str(key).startswith("\xa0"):
+            warnings.append(f"{where}: {quoted(key)} is not indented: those are no-break spaces.")
         elif advice := _advice(key, cutoff=0.85):  # Any other key is there for the handler.
             warnings.append(f"{where}: {quoted(key)} is only passed to the handler. {advice}")
     ours = _without_zeros(ours, _UNSET_AT_ZERO_IN_YAML, where, warnings)

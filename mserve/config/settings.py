@@ -1,5 +1,7 @@
 """Every server-wide setting: the keys of config.properties."""
 
+# ruff: noqa: RUF009 (setting() returns a dataclass field)
+
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field

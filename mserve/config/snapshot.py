@@ -10,8 +10,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import javaproperties
-
 from mserve.config import kinds
 from mserve.config.files import json_object, model_versions, parse_json, read_properties
 from mserve.config.schema import quoted, spelled
@@ -89,6 +87,8 @@ def write_snapshot(
 
     `reason` is "startup", "snapshot" or "shutdown", and `explicit` is `Loaded.explicit`.
     """
+    import javaproperties
+
     folder = log_location / "config"
     folder.mkdir(parents=True, exist_ok=True)
     folder_fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
