@@ -112,7 +112,8 @@ class DeclaredMetric:
         elif self.metric_type is MetricTypes.COUNTER and number < 0:
             self._drop(f"a counter cannot add {number}; pass metric_type=MetricTypes.GAUGE")
         else:
-            kind, request = self.metric_type.value, str(request_id or "")
+            kind: Any = self.metric_type.value
+            request = str(request_id or "")
             self._samples.append(Sample(self.metric_name, kind, number, self.unit, labels, request))
 
     def _drop(self, reason: str) -> None:

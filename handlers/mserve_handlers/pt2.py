@@ -48,7 +48,7 @@ def compile_options(config: Mapping[str, Any]) -> dict[str, Any] | None:
     section = config.get("pt2")
     match section:
         case {"compile": {"enable": bool() | int() as enable, **options}}:
-            return options if enable else None
+            return {str(key): value for key, value in options.items()} if enable else None
         case {"compile": _}:
             pass
         case None | {"export": _}:

@@ -5,7 +5,7 @@ import io
 from typing import Any
 
 import torch
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from mserve_handlers.errors import PredictionException
 
@@ -23,7 +23,7 @@ def decode_image(encoded: bytes | bytearray | str) -> Image.Image:
             f"{error} Send a smaller image, or set limit_max_image_pixels=false.", 400
         ) from error
     except (OSError, ValueError, SyntaxError) as error:
-        is_unknown = isinstance(error, Image.UnidentifiedImageError)
+        is_unknown = isinstance(error, UnidentifiedImageError)
         reason = "its format is unknown" if is_unknown else error
         raise PredictionException(
             f"Cannot decode the image: {reason}. Send a whole JPEG, PNG or similar file, "
