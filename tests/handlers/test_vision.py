@@ -107,6 +107,19 @@ def test_the_detector_takes_images_of_different_sizes(make_context, call):
         call(handler.handle, make_context(), png(), explain="True")
 
 
+class ScriptedDetector(torch.nn.Module):
+    def forward(self, images: list[torch.Tensor]):
+        found = {"boxes": torch.ones(1, 4), "labels": torch.tensor([7]), "scores": torch.ones(1)}
+        return {"loss": torch.zeros(1)}, [found for _ in images]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_the_detector_runs_torchscript(make_context, call):
+    handler = ObjectDetector()
+    handler.model = torch.jit.script(ScriptedDetector())
+    assert call(handler.handle, make_context(), png()) == [[{"7": [1, 1, 1, 1], "score": 1}]]
+
+
 def test_the_segmenter_gives_each_pixel_a_class_and_a_probability(make_context, call):
     handler = ImageSegmenter()
     handler.model = lambda images: {"out": images}

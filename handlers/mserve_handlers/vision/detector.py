@@ -43,9 +43,17 @@ class ObjectDetector(VisionHandler):
         return results
 
     def __detect(self, images: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        match super().inference(images, *args, **kwargs):
-            # In TorchScript, torchvision's detectors put their empty losses first.
-            case tuple((dict() as losses, list() as detections)) if not losses:
-                return detections
-            case detections:
-                return detections
+        if not _takes_a_list(self.model):
+            return super().inference(images, *args, **kwargs)
+        with torch.inference_mode():
+            output = self.model(list(images.to(self.device)), *args, **kwargs)
+        # In TorchScript, torchvision's detectors return their losses and then their detections.
+        return output[1] if isinstance(output, tuple) else output
+
+
+def _takes_a_list(model: Any) -> bool:
+    """Python iterates over a stacked tensor just as well, but TorchScript checks the type."""
+    if not isinstance(model, torch.jit.ScriptModule):
+        return False
+    forward: Any = model.forward
+    return str(forward.schema.arguments[1].type) == "List[Tensor]"
