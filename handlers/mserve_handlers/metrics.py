@@ -66,7 +66,7 @@ def take_all(samples: deque[Sample]) -> Iterator[Sample]:
     return (samples.popleft() for _ in range(len(samples)))
 
 
-class DeclaredMetric:
+class CachingMetric:
     """A metric with a fixed name, type, unit and label names."""
 
     def __init__(
@@ -130,7 +130,7 @@ class Metrics:
         self.model_name = model_name
         self.request_ids: Mapping[int, str] | None = None
         self.store: deque[Sample] = deque(maxlen=MAX_WAITING_SAMPLES)
-        self._declared: dict[tuple[str, MetricTypes], DeclaredMetric] = {}
+        self._declared: dict[tuple[str, MetricTypes], CachingMetric] = {}
 
     def drain(self) -> list[Sample]:
         """Hand over what has been measured since the last call."""
@@ -144,14 +144,14 @@ class Metrics:
         unit: str | None,
         dimension_names: Iterable[str] | None = None,
         metric_type: MetricTypes = MetricTypes.COUNTER,
-    ) -> DeclaredMetric:
-        metric = DeclaredMetric(metric_name, unit, dimension_names, metric_type, self.store)
+    ) -> CachingMetric:
+        metric = CachingMetric(metric_name, unit, dimension_names, metric_type, self.store)
         self._declared[metric_name, metric.metric_type] = metric
         return metric
 
     def get_metric(
         self, metric_name: str, metric_type: MetricTypes = MetricTypes.COUNTER
-    ) -> DeclaredMetric:
+    ) -> CachingMetric:
         kind = MetricTypes(metric_type)
         if (metric_name, kind) not in self._declared:
             raise UnknownMetricError(
@@ -220,7 +220,7 @@ class Metrics:
 
     def _metric(
         self, name: str, unit: str | None, label_names: Iterable[str], kind: MetricTypes
-    ) -> DeclaredMetric:
+    ) -> CachingMetric:
         known = self._declared.get((name, kind))
         return known or self.add_metric_to_cache(name, unit, label_names, kind)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, SupportsFloat
 
 from mserve_handlers.metrics import (
-    DeclaredMetric,
+    CachingMetric,
     Dimension,
     Metrics,
     Sample,
@@ -34,7 +34,7 @@ class Metric:
         request_id: str | None = None,
         metric_method: str | None = None,
     ) -> None:
-        self._metric = DeclaredMetric(name, unit)
+        self._metric = CachingMetric(name, unit)
         self.name = name
         self.value = value
         self.unit = self._metric.unit

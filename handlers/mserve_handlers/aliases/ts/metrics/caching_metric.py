@@ -1,3 +1,3 @@
-from mserve_handlers.metrics import DeclaredMetric as CachingMetric
+from mserve_handlers.metrics import CachingMetric
 
 __all__ = ["CachingMetric"]
