@@ -20,7 +20,7 @@ BUILTINS = {
     HUGGING_FACE: Builtin(
         "mserve_handlers.huggingface.handler:HuggingFaceHandler",
         ("torch", "transformers"),
-        {"batchSize": 32, "maxBatchDelay": 5},
+        {"batchSize": 32, "maxBatchDelay": 5, "jobQueueSize": 1024},
     ),
     "base_handler": Builtin("mserve_handlers.base:BaseHandler", ("torch",)),
     "image_classifier": Builtin("mserve_handlers.vision.classifier:ImageClassifier", _VISION),

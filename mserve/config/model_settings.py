@@ -14,7 +14,8 @@ from mserve.config.torchserve_keys import UNSUPPORTED_PER_MODEL
 from mserve.errors import ConfigError
 
 _MILLISECONDS = kinds.integer(0, unit="milliseconds")
-_WORKERS = kinds.integer(0, 1024)
+MAX_WORKERS = 1024
+_WORKERS = kinds.integer(0, MAX_WORKERS)
 
 
 @dataclass(frozen=True, kw_only=True)

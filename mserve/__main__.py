@@ -1,0 +1,3 @@
+from mserve.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The protocols. Each turns its requests into calls on the core, and the results back."""

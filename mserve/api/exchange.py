@@ -1,0 +1,82 @@
+"""One HTTP request and the making of its response."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError, HttpVersion11
+
+from mserve.errors import BadRequest, RequestTimeout, ServeError, TooLarge
+from mserve.models.service import Service
+
+
+class Exchange:
+    __slots__ = ("headers", "id", "path", "request", "service")
+
+    def __init__(
+        self, service: Service, request: web.BaseRequest, request_id: str, headers: dict[str, str]
+    ) -> None:
+        self.service = service
+        self.request = request
+        self.id = request_id
+        self.headers = headers  # Those that every response carries.
+        self.path: dict[str, str] = {}  # The values of the route's placeholders.
+
+    def json(self, value: Any, status: int = 200) -> web.Response:
+        body = json.dumps(value, indent=2).encode() + b"\n"
+        return self.respond(body, status, {"Content-Type": "application/json"})
+
+    def status(self, text: str, status: int = 200) -> web.Response:
+        return self.json({"status": text}, status)
+
+    def error(self, error: ServeError) -> web.Response:
+        fields = {"code": error.status, "type": error.type, "message": str(error)}
+        return self.json(fields, error.status)
+
+    def respond(
+        self, body: bytes, status: int, headers: Mapping[str, str], reason: str = ""
+    ) -> web.Response:
+        return web.Response(
+            body=body, status=status, reason=reason or None, headers={**self.headers, **headers}
+        )
+
+    async def body(self) -> bytes:
+        request, settings = self.request, self.service.settings
+        if (request.content_length or 0) > settings.max_request_bytes:
+            raise self._too_large()
+        content, chunks, size = request.content, [], 0
+        try:
+            if not content.is_eof():
+                self._invite_body()
+            while not content.at_eof():
+                # A small body has usually arrived with its headers, and needs no timer.
+                if not (chunk := content.read_nowait()):
+                    async with asyncio.timeout(settings.client_timeout_s):
+                        chunk = await content.readany()
+                chunks.append(chunk)
+                size += len(chunk)
+                if size > settings.max_request_bytes:
+                    raise self._too_large()
+        except TimeoutError:
+            raise RequestTimeout(
+                f"The body stopped arriving for {settings.client_timeout_s:g} s, "
+                "which is the client_stall_timeout."
+            ) from None
+        except (web.RequestPayloadError, HttpProcessingError) as error:
+            raise BadRequest(f"The body cannot be read: {' '.join(str(error).split())}") from error
+        return b"".join(chunks)
+
+    def _invite_body(self) -> None:
+        request = self.request
+        expects = request.headers.get("Expect", "").lower() == "100-continue"
+        if expects and request.version >= HttpVersion11 and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def _too_large(self) -> TooLarge:
+        limit, size = self.service.settings.max_request_bytes, self.request.content_length or 0
+        return TooLarge(
+            f"The body is {f'{size:,} bytes, ' if size > limit else ''}over the limit of "
+            f"{limit:,} bytes. Raise max_request_size in config.properties."
+        )

@@ -1,0 +1,39 @@
+"""Probes. They need no key, and their status code carries the answer."""
+
+from aiohttp import web
+
+from mserve import __version__
+from mserve.api.exchange import Exchange
+from mserve.api.routing import ANY, Route
+
+
+async def _ping(exchange: Exchange) -> web.Response:
+    health = exchange.service.health()
+    if health.is_ready:
+        return exchange.status("Healthy")
+    if health.stopping:
+        return exchange.status("Stopping", 503)
+    names = {"failed": health.failed, "loading": health.loading}
+    status, code = ("Unhealthy", 500) if health.failed else ("Loading", 503)
+    return exchange.json({"status": status, **{k: v for k, v in names.items() if v}}, code)
+
+
+async def _live(exchange: Exchange) -> web.Response:
+    return exchange.json({"live": True})
+
+
+async def _ready(exchange: Exchange) -> web.Response:
+    ready = exchange.service.health().is_ready
+    return exchange.json({"ready": ready}, 200 if ready else 503)
+
+
+async def _server_metadata(exchange: Exchange) -> web.Response:
+    return exchange.json({"name": "mserve", "version": __version__, "extensions": ["kserve"]})
+
+
+ROUTES = [
+    Route(ANY, "/ping", _ping, "200 when the models can serve; otherwise it names them.", None),
+    Route("GET", "/v2/health/live", _live, "200 for as long as the server runs.", None),
+    Route("GET", "/v2/health/ready", _ready, "200 when /ping is.", None),
+    Route("GET", "/v2", _server_metadata, "The server's name and version.", None),
+]

@@ -1,0 +1,116 @@
+"""A socket that serves HTTP, and the guards on its connections."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import os
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from mserve.config.address import Address
+from mserve.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 4096
+_MAX_HEADER_BYTES = 64 << 10
+_LAST_WRITES_S = 5.0
+
+
+class _Connection(web.RequestHandler):
+    """Must send its first request's headers promptly. After that it may idle, as pools do."""
+
+    __slots__ = ("first_request_due",)
+
+    def start_clock(self, stall_s: float) -> "_Connection":
+        loop = asyncio.get_running_loop()
+        self.first_request_due = loop.call_later(stall_s, self.force_close)
+        return self
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self.first_request_due.cancel()
+        super().connection_lost(exc)
+
+    def log_exception(self, *args: Any, **kwargs: Any) -> None:
+        # Malformed HTTP has had its 400, and is not worth a traceback.
+        is_clients = isinstance(
+            kwargs.get("exc_info"), HttpProcessingError | web.RequestPayloadError
+        )
+        log.log(logging.DEBUG if is_clients else logging.ERROR, *args, **kwargs)
+
+
+class Listener:
+    def __init__(
+        self, handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], stall_s: float
+    ) -> None:
+        def stop_clock_and_handle(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
+            cast(_Connection, request.protocol).first_request_due.cancel()
+            return handle(request)
+
+        # Cancelling the handler is how a request leaves the queue when its client leaves.
+        self._http = web.Server(stop_clock_and_handle, handler_cancellation=True)
+        self._stall_s = stall_s
+        self._server: asyncio.Server | None = None
+        self._socket_file: Path | None = None
+
+    async def open(self, address: Address, setting: str, tls: ssl.SSLContext | None) -> Address:
+        """Returns the address as bound, which differs when port 0 was asked for."""
+        loop = asyncio.get_running_loop()
+        try:
+            if address.scheme == "unix":
+                _refuse_if_served(address.path)
+                self._server = await loop.create_unix_server(
+                    self._connect, address.path, backlog=_BACKLOG
+                )
+                self._socket_file = Path(address.path)
+                return address
+            self._server = await loop.create_server(
+                self._connect, address.host, address.port, ssl=tls, backlog=_BACKLOG
+            )
+        except OSError as error:
+            in_use = error.errno == errno.EADDRINUSE
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+            raise ConfigError(
+                f"Cannot listen on {address}: {reason}. "
+                f"{'Stop what is using it, or change' if in_use else 'Check'} {setting} "
+                "in config.properties."
+            ) from error
+        for sock in self._server.sockets:
+            if hasattr(socket, "TCP_USER_TIMEOUT"):  # Drops a client that stops reading its reply.
+                stall_ms = min(int(self._stall_s * 1000), 2**31 - 1)
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, stall_ms)
+        return replace(address, port=self._server.sockets[0].getsockname()[1])
+
+    async def close(self) -> None:
+        if self._server:
+            self._server.close()
+        if self._socket_file:
+            self._socket_file.unlink(missing_ok=True)
+        self._http.pre_shutdown()
+        await self._http.shutdown(_LAST_WRITES_S)
+
+    def _connect(self) -> _Connection:
+        return _Connection(
+            self._http,
+            loop=asyncio.get_running_loop(),
+            access_log=None,  # type: ignore[arg-type]
+            max_line_size=_MAX_HEADER_BYTES,
+            max_field_size=_MAX_HEADER_BYTES,
+        ).start_clock(self._stall_s)
+
+
+def _refuse_if_served(path: str) -> None:
+    """The event loop would take over a socket file even from a live server."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        with contextlib.suppress(FileNotFoundError, ConnectionRefusedError):
+            probe.connect(path)
+            raise OSError(errno.EADDRINUSE, "in use")

@@ -1,0 +1,65 @@
+"""Which models are served, under which names and versions."""
+
+import difflib
+from collections.abc import Iterator
+
+from mserve.errors import Conflict, ModelNotFound, Unavailable, VersionNotFound
+from mserve.models.model import Model
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.defaults: dict[str, Model] = {}
+        # Start-up models that could not even be opened: their source and the reason, by name.
+        self.unopened: dict[str, tuple[str, str]] = {}
+        self._versions: dict[str, dict[str, Model]] = {}
+
+    def __iter__(self) -> Iterator[Model]:
+        return (model for versions in self._versions.values() for model in versions.values())
+
+    def __contains__(self, model: Model) -> bool:
+        return self._versions.get(model.name, {}).get(model.version) is model
+
+    def find(self, name: str, version: str | None = None) -> Model:
+        if name not in self.defaults:
+            raise self._absence(name)
+        if version is None:
+            return self.defaults[name]
+        if model := self._versions[name].get(version):
+            return model
+        raise VersionNotFound(f"Model version: {version} does not exist for model: {name}")
+
+    def versions(self, name: str) -> list[Model]:
+        return list(self._versions[self.find(name).name].values())
+
+    def require_free(self, name: str, version: str) -> None:
+        if version in self._versions.get(name, {}):
+            raise Conflict(f"Model version {version} is already registered for model {name}")
+
+    def add(self, model: Model) -> None:
+        self.require_free(model.name, model.version)
+        self._versions.setdefault(model.name, {})[model.version] = model
+        self.defaults.setdefault(model.name, model)
+        self.unopened.pop(model.name, None)
+
+    def remove(self, model: Model) -> None:
+        versions = self._versions[model.name]
+        del versions[model.version]
+        if not versions:
+            del self._versions[model.name], self.defaults[model.name]
+        elif self.defaults[model.name] is model:
+            self.defaults[model.name] = next(iter(versions.values()))
+
+    def replace(self, old: Model, new: Model) -> None:
+        """`new` has the name and version of `old`."""
+        self._versions[old.name][old.version] = new
+        if self.defaults[old.name] is old:
+            self.defaults[old.name] = new
+
+    def _absence(self, name: str) -> ModelNotFound | Unavailable:
+        if name in self.unopened:
+            return Unavailable(f'Model "{name}" failed to load: {self.unopened[name][1]}')
+        near = difflib.get_close_matches(name[:255], self.defaults, n=1, cutoff=0.75)
+        return ModelNotFound(
+            f"Model not found: {name}" + "".join(f". Did you mean {n}?" for n in near)
+        )

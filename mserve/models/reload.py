@@ -1,0 +1,133 @@
+"""`mserve start --reload`: serves a folder, and swaps in new workers when a file in it changes.
+
+Each generation runs from its own copy of the folder. The last good one can therefore still replace
+a dead worker while the folder holds a broken edit.
+"""
+
+import asyncio
+import logging
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from mserve.config.snapshot import SavedModel
+from mserve.errors import InvalidModel, ServeError
+from mserve.models.manager import Manager
+from mserve.models.model import Incident, Model
+from mserve.models.sources import Origin, Source
+from mserve_handlers.diagnosis import Diagnosis
+
+log = logging.getLogger(__name__)
+
+_LINKED_FROM_BYTES = 4 << 20  # Weights are linked, not copied.
+_IGNORED_SUFFIXES = (".pyc", ".swp", "~", ".log", ".out")
+
+
+class Reloader:
+    def __init__(self, manager: Manager) -> None:
+        self._manager = manager
+        settings = manager.settings
+        self._ours = (
+            settings.log_location,
+            settings.metrics_location,
+            Path("key_file.json").absolute(),
+        )
+
+    async def register(self, item: SavedModel, origin: Origin) -> Model:
+        manager = self._manager
+        source = await manager.sources.open(item.url, origin, manager.settings.model_store)
+        name, version = item.name or None, item.version or None
+        if source.scratch:
+            log.warning("--reload has no effect on %s, which is not a folder.", item.url)
+            return await manager.add(await manager.build(source, name, item.keys, version))
+        # The watch begins first, so that no edit can fall between the copy and the watch.
+        edited, watching = asyncio.Event(), asyncio.Event()
+        manager.detach(self._watch(source.folder, edited, watching))
+        await watching.wait()
+        model = await manager.build(await self._copy(source), name, item.keys, version)
+        await manager.add(model)
+        manager.detach(self._follow(source, model, edited))
+        return model
+
+    async def _watch(self, folder: Path, edited: asyncio.Event, watching: asyncio.Event) -> None:
+        from watchfiles import awatch
+
+        try:
+            async for changes in awatch(
+                folder,
+                watch_filter=lambda _, path: self._matters(Path(path), folder),
+                rust_timeout=200,
+                yield_on_timeout=True,
+            ):
+                watching.set()
+                if changes:
+                    edited.set()
+        except OSError as error:
+            log.error("%s cannot be watched for changes: %s", folder, error)
+            watching.set()
+
+    async def _follow(self, source: Source, model: Model, edited: asyncio.Event) -> None:
+        while await edited.wait() and model in self._manager.registry:
+            edited.clear()
+            log.info("Reloading %s", model.name)
+            try:
+                model = await self._swap(source, model)
+            except ServeError as error:
+                log.error("%s failed to load. %s", model.name, error)
+                model.last_failure = Incident(Diagnosis(str(error)))
+
+    async def _swap(self, source: Source, old: Model) -> Model:
+        manager = self._manager
+        copy = await self._copy(source)
+        new = await manager.build(copy, old.name, old.overrides, old.version, replaces=old)
+        new.loaded_at_startup = True
+        new.start()
+        failure = await new.scaled()
+        if failure or old not in manager.registry:
+            await manager.discard(new, "The edit was not loaded.", grace_s=0)
+            old.last_failure = new.last_failure
+            if old.pool.ready:
+                log.warning("The last good version of %s is still serving.", old.name)
+            return old
+        manager.registry.replace(old, new)
+        log.info("%s is reloaded", new.name)
+        grace_s = manager.settings.unregister_model_timeout_s
+        manager.detach(manager.discard(old, f'Model "{old.name}" was reloaded.', grace_s))
+        return new
+
+    async def _copy(self, source: Source) -> Source:
+        def ignored(folder: str, names: list[str]) -> list[str]:
+            return [name for name in names if not self._matters(Path(folder, name), source.folder)]
+
+        folder = self._manager.sources.new_folder()
+        copy = replace(source, folder=folder, scratch=folder)
+        try:
+            await asyncio.to_thread(
+                shutil.copytree,
+                source.folder,
+                folder,
+                ignore=ignored,
+                copy_function=_copy_or_link,
+                ignore_dangling_symlinks=True,
+                dirs_exist_ok=True,
+            )
+        except OSError as error:
+            await copy.close()
+            raise InvalidModel(f"Cannot copy {source.folder}: {error}") from error
+        return copy
+
+    def _matters(self, path: Path, folder: Path) -> bool:
+        parts = path.relative_to(folder).parts
+        return not (
+            any(part.startswith(".") or part == "__pycache__" for part in parts)
+            or path.name.endswith(_IGNORED_SUFFIXES)
+            or any(map(path.is_relative_to, self._ours))
+            or (parts and (folder / parts[0] / "pyvenv.cfg").exists())
+        )
+
+
+def _copy_or_link(source: str, target: str) -> None:
+    if Path(source).stat().st_size >= _LINKED_FROM_BYTES:
+        Path(target).symlink_to(source)
+    else:
+        shutil.copy2(source, target)

@@ -1,0 +1,66 @@
+"""The core of a running server, as every protocol sees it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from mserve.config.settings import Settings
+from mserve.errors import ModelNotFound, VersionNotFound
+from mserve.models.manager import Manager
+from mserve.models.model import Model, ModelState
+from mserve.models.saved_state import SavedState
+from mserve.models.sources import name_for
+from mserve.models.startup import Startup, Wanted
+from mserve.models.workflows import Workflows
+
+
+class Health(NamedTuple):
+    loading: list[str]
+    failed: list[str]
+    stopping: bool
+
+    @property
+    def is_ready(self) -> bool:
+        return not (self.loading or self.failed or self.stopping)
+
+
+class Service:
+    def __init__(
+        self,
+        settings: Settings,
+        scratch: Path,
+        wanted: Wanted,
+        settings_to_save: Mapping[str, str] | None,
+    ) -> None:
+        self.settings = settings
+        self.manager = Manager(settings, scratch)
+        self.registry = self.manager.registry
+        self.recorder = self.manager.recorder
+        self.workflows = Workflows(self.manager)
+        self.state = SavedState(self.manager, self.workflows, settings_to_save)
+        self.startup = Startup(self.manager, self.workflows, self.state, wanted)
+
+    async def find(self, name: str, version: str | None = None) -> Model:
+        """A request for a model that start-up is still unpacking waits for it."""
+        try:
+            return self.registry.find(name, version)
+        except (ModelNotFound, VersionNotFound):
+            await self.startup.opened.wait()
+            return self.registry.find(name, version)
+
+    def health(self) -> Health:
+        loading = [item.name or name_for(item.url) for item in self.startup.opening]
+        failed = list(self.registry.unopened)
+        for model in self.registry:
+            if model.state is ModelState.FAILED:
+                failed.append(model.name)
+            elif model.state is ModelState.LOADING and model.loaded_at_startup and model.is_cold:
+                loading.append(model.name)
+        return Health(loading, failed, self.manager.stopping)
+
+    async def close(self) -> None:
+        self.manager.stopping = True
+        grace_s = self.settings.shutdown_timeout_s
+        for workflow in list(self.workflows.by_name.values()):
+            await workflow.drained(grace_s)
+        await self.manager.close(grace_s)

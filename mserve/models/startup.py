@@ -1,0 +1,140 @@
+"""Loads the models that the server starts with, all at once, so that none holds up another."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass
+
+from mserve.config.settings import Settings
+from mserve.config.snapshot import SavedModel, Snapshot
+from mserve.errors import ConfigError, ModelNotFound, ServeError
+from mserve.models.manager import Manager
+from mserve.models.model import Model, ModelState
+from mserve.models.reload import Reloader
+from mserve.models.saved_state import SavedState
+from mserve.models.sources import ARCHIVE_SUFFIXES, Origin, name_for
+from mserve.models.workflows import Workflows
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What to load. An empty name or version is left to the archive."""
+
+    snapshot: Snapshot
+    # Nobody asked for saved state, so its faults never stop the server.
+    from_saved_state: bool = False
+
+
+def wanted_models(settings: Settings, saved: Snapshot | None, *, named_by_flag: bool) -> Wanted:
+    """The flag beats the file's model_snapshot, then its load_models, then saved state."""
+    if settings.model_snapshot and not named_by_flag:
+        if settings.load_models:
+            log.warning("load_models has no effect, because model_snapshot is set.")
+        return Wanted(settings.model_snapshot)
+    if "load_models" in settings.given or saved is None:
+        return Wanted(Snapshot(tuple(map(parse_item, _items(settings)))))
+    if saved.models or saved.workflows:
+        log.info("Restoring %s from saved state. Use --ncs or --models to start afresh.", saved)
+    return Wanted(saved, from_saved_state=True)
+
+
+def parse_item(item: str) -> SavedModel:
+    """`source` or `name=source`. A URL's own query may hold an equals sign too."""
+    name, equals, url = item.partition("=")
+    return SavedModel(name, "", url) if equals and "/" not in name else SavedModel("", "", item)
+
+
+def _items(settings: Settings) -> list[str]:
+    if [item.lower() for item in settings.load_models] != ["all"]:
+        return list(dict.fromkeys(settings.load_models))
+    if settings.model_store is None:
+        raise ConfigError("--models all needs a --model-store to look in.")
+    found = [
+        f"={path.name}"
+        for path in sorted(settings.model_store.iterdir())
+        if not path.name.startswith((".", "__"))
+        and (path.name.lower().endswith(ARCHIVE_SUFFIXES) or path.is_dir())
+        and path != settings.log_location
+    ]
+    if not found:
+        log.warning("There are no archives or folders in %s.", settings.model_store)
+    return found
+
+
+class Startup:
+    def __init__(
+        self, manager: Manager, workflows: Workflows, state: SavedState, wanted: Wanted
+    ) -> None:
+        self.opened = asyncio.Event()  # Every name that start-up will bring is in the registry.
+        self.reloader: Reloader | None = None
+        self.opening = list(wanted.snapshot.models)
+        self._manager = manager
+        self._workflows = workflows
+        self._state = state
+        self._wanted = wanted
+        self._origin = Origin.SAVED_STATE if wanted.from_saved_state else Origin.OPERATOR
+        self._rank: dict[Model, tuple[bool, int]] = {}
+
+    async def run(self) -> bool:
+        """Returns once all are ready or have failed. False if there is no point in serving."""
+        items, workflows = self._wanted.snapshot.models, self._wanted.snapshot.workflows
+        self._state.unrestored_workflows = dict(workflows)
+        if not items:
+            self.opened.set()
+        await asyncio.gather(
+            *(self._load(position, item) for position, item in enumerate(items)),
+            *(self._restore_workflow(name, url) for name, url in workflows.items()),
+        )
+        await self._state.save("startup")
+        any_serves = any(model.state is not ModelState.FAILED for model in self._rank)
+        return any_serves or not items or self._wanted.from_saved_state or bool(self.reloader)
+
+    async def _load(self, position: int, item: SavedModel) -> None:
+        began = time.monotonic()
+        try:
+            model = await self._open(item)
+        except ServeError as error:
+            self._note_failure(item, error)
+            return
+        finally:
+            self.opening.remove(item)
+            if not self.opening:
+                self.opened.set()
+        model.loaded_at_startup = True
+        # Whichever was opened first, the default is the one marked so, or else the first listed.
+        self._rank[model] = (not item.default, position)
+        rivals = (other for other in self._rank if other.name == model.name)
+        self._manager.registry.defaults[model.name] = min(rivals, key=self._rank.__getitem__)
+        log.info("Loading %s %s", model.name, model.version)
+        model.start()
+        pool = model.pool
+        await pool.until(lambda: pool.gave_up or len(pool.ready) >= pool.target)
+        if model.state is ModelState.READY:
+            log.info("%s is ready after %.1f s", model.name, time.monotonic() - began)
+
+    async def _open(self, item: SavedModel) -> Model:
+        if self.reloader:
+            return await self.reloader.register(item, self._origin)
+        name, version = item.name or None, item.version or None
+        return await self._manager.register(item.url, self._origin, name, item.keys, version)
+
+    def _note_failure(self, item: SavedModel, error: ServeError) -> None:
+        name = item.name or name_for(item.url)
+        if self._wanted.from_saved_state and isinstance(error, ModelNotFound):
+            log.warning("%s is dropped from the saved state. %s", name, error)
+            return
+        log.error("%s failed to load. %s", name, error)
+        self._manager.registry.unopened[name] = (item.url, str(error))
+        if self._wanted.from_saved_state:
+            self._state.unrestored_models.append(item)
+
+    async def _restore_workflow(self, name: str, url: str) -> None:
+        try:
+            await self._workflows.register(url, self._origin, name)
+        except ServeError as error:
+            log.error("The workflow %s was not restored. %s", name, error)
+            if not isinstance(error, ModelNotFound):
+                return
+        del self._state.unrestored_workflows[name]

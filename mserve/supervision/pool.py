@@ -1,0 +1,222 @@
+"""One model's workers. Whatever happens, `_reconcile` brings their number back to the target."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+import msgspec
+
+from mserve import wire
+from mserve.config.model_settings import ModelSettings
+from mserve.supervision import placement, restart
+from mserve.supervision.supervisor import Supervisor
+from mserve.supervision.template import Runtime
+from mserve.supervision.worker import WorkerProcess, WorkerState
+from mserve_handlers.diagnosis import Diagnosis, Recurrence
+
+log = logging.getLogger(__name__)
+
+# A worker that dies this soon, before any request, is not being killed by its callers.
+_STILLBORN_S = 1.0
+
+
+class PoolOwner(Protocol):
+    def worker_ready(self, worker: WorkerProcess) -> None: ...
+
+    def worker_answered(self, worker: WorkerProcess, result: wire.Parts | wire.Done) -> None: ...
+
+    def worker_retiring(self, worker: WorkerProcess) -> None:
+        """Dismiss it once its work is done."""
+
+    def worker_lost(self, worker: WorkerProcess, cause: Diagnosis) -> None: ...
+
+    def pool_changed(self) -> None: ...
+
+
+class Pool:
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        runtime: Runtime,
+        load: wire.Load,
+        settings: ModelSettings,
+        owner: PoolOwner,
+    ) -> None:
+        self.gpus = placement.allowed_gpus(settings, len(supervisor.gpus))
+        self.target = 0
+        self.workers: dict[WorkerProcess, asyncio.Task[None]] = {}
+        self.load_failure: Diagnosis | None = None  # Of the latest attempt.
+        self.gave_up = False
+
+        self._supervisor = supervisor
+        self._runtime = runtime
+        self._load = load
+        self._settings = settings
+        self._owner = owner
+        self._changed = asyncio.Event()
+        self._backoff: asyncio.TimerHandle | None = None
+        self._failures_in_a_row = 0
+        self._failing_since = 0.0
+        self._stillborn_in_a_row = 0
+        self.has_loaded = False
+        supervisor.retain(runtime, self)
+
+    @property
+    def ready(self) -> list[WorkerProcess]:
+        return [worker for worker in self.workers if worker.state is WorkerState.READY]
+
+    def scale(self, target: int) -> None:
+        """Also gives a pool that has given up another chance."""
+        self.target = target
+        self._supervisor.share_cores(self, target)
+        self._forget_failures()
+        self._reconcile()
+
+    def recycle(self, worker: WorkerProcess, reason: str) -> None:
+        if worker.state is WorkerState.READY and not worker.outdated:
+            log.info("Replacing %s: %s", worker.name, reason)
+            worker.outdated = True
+            self._reconcile()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self._changed.wait()
+
+    async def close(self, grace_s: float) -> None:
+        self.scale(0)
+        if self.workers:
+            await asyncio.wait(self.workers.values(), timeout=grace_s)
+        for worker in self.workers:
+            worker.kill(Diagnosis("The model was stopped before the handler had finished."))
+        await self.until(lambda: not self.workers)
+        self._supervisor.release(self._runtime, self)
+
+    def _reconcile(self) -> None:
+        staying = [w for w in self.workers if w.state is not WorkerState.UNLOADING]
+        current = [worker for worker in staying if not worker.outdated]
+        while len(current) < self.target and not (self.gave_up or self._backoff):
+            current += self._spawn()
+        # Those that serve are kept before those that load, and the old before the new.
+        current.sort(key=lambda worker: worker.state is WorkerState.LOADING)
+        for worker in current[self.target :]:
+            self._retire(worker)
+        for worker in staying:
+            if worker.outdated and len(self.ready) > self.target:
+                self._retire(worker)
+        self._changed.set()
+        self._changed.clear()
+        self._owner.pool_changed()
+
+    def _spawn(self) -> list[WorkerProcess]:
+        everyone = self._supervisor.workers
+        gpu_id = placement.place(
+            self.gpus,
+            [worker.gpu_id for worker in self.workers if worker.gpu_id is not None],
+            [worker.gpu_id for worker in everyone if worker.gpu_id is not None],
+        )
+        threads = self._supervisor.threads_per_worker
+        load = msgspec.structs.replace(self._load, gpu_id=gpu_id, threads=threads)
+        try:
+            number = self._supervisor.free_number()
+            worker = WorkerProcess(number, load, self._owner.worker_answered)
+        except OSError as error:
+            self._load_failed(_cannot_start(error))
+            return []
+        everyone.append(worker)
+        self.workers[worker] = asyncio.create_task(self._live(worker))
+        return [worker]
+
+    def _retire(self, worker: WorkerProcess) -> None:
+        was_ready = worker.state is WorkerState.READY
+        worker.state = WorkerState.UNLOADING
+        if was_ready:
+            self._owner.worker_retiring(worker)
+        else:
+            worker.dismiss()
+
+    async def _live(self, worker: WorkerProcess) -> None:
+        try:
+            try:
+                template = self._supervisor.template(self._runtime)
+                failure = await worker.load(template, self._settings.startup_timeout_s)
+            except OSError as error:
+                failure = _cannot_start(error)
+            if worker.dismissed:
+                return
+            if failure:
+                self._load_failed(failure)
+            else:
+                await self._serve(worker)
+        finally:
+            worker.state = WorkerState.UNLOADING
+            await worker.close()
+            del self.workers[worker]
+            self._supervisor.workers.remove(worker)
+            self._reconcile()
+
+    async def _serve(self, worker: WorkerProcess) -> None:
+        ready_at = time.monotonic()
+        worker.state = WorkerState.READY
+        self.has_loaded = True
+        if not self.gave_up:
+            self._forget_failures()
+        self._owner.worker_ready(worker)
+        self._reconcile()
+        cause = await worker.wait()
+        if cause is None:
+            return
+        self._forget_failures()  # Even after giving up on more workers, try to replace this one.
+        stillborn = not worker.last_started_batch and time.monotonic() - ready_at < _STILLBORN_S
+        self._stillborn_in_a_row = self._stillborn_in_a_row + 1 if stillborn else 0
+        if self._stillborn_in_a_row > 1:
+            self._back_off(restart.restart_delay_s(self._stillborn_in_a_row))
+        self._owner.worker_lost(worker, cause)
+
+    def _load_failed(self, failure: Diagnosis) -> None:
+        if self._backoff or self.gave_up:  # A sibling has just failed, in the same attempt.
+            return
+        now = time.monotonic()
+        self._failures_in_a_row += 1
+        if self._failures_in_a_row == 1:
+            self._failing_since = now
+        self.gave_up = restart.should_give_up(
+            failure.recurrence,
+            self._failures_in_a_row,
+            now - self._failing_since,
+            self._settings.max_retry_timeout_s,
+            self.has_loaded,
+        )
+        if self.load_failure is None or self.load_failure.summary != failure.summary:
+            details = {"details": failure.traceback}
+            log.error("%s failed to load. %s", self._load.name, failure, extra=details)
+        self.load_failure = failure
+        if self.gave_up:
+            log.error("%s will not be tried again until it is scaled.", self._load.name)
+        else:
+            delay_s = restart.restart_delay_s(self._failures_in_a_row)
+            log.warning("Trying to load %s again in %g s.", self._load.name, delay_s)
+            self._back_off(delay_s)
+
+    def _back_off(self, delay_s: float) -> None:
+        def resume() -> None:
+            self._backoff = None
+            self._reconcile()
+
+        self._backoff = asyncio.get_running_loop().call_later(delay_s, resume)
+
+    def _forget_failures(self) -> None:
+        if self._backoff:
+            self._backoff.cancel()
+        self._backoff = self.load_failure = None
+        self._failures_in_a_row = 0
+        self.gave_up = False
+
+
+def _cannot_start(error: OSError) -> Diagnosis:
+    return Diagnosis(
+        f"A worker process could not be started: {error}",
+        remedy="Check the limits on open files, processes and memory.",
+        recurrence=Recurrence.PASSING,
+    )

@@ -1,0 +1,78 @@
+"""What all pools share: templates, worker numbers, cores and GPUs."""
+
+import asyncio
+import itertools
+import os
+
+from mserve.config.settings import Settings
+from mserve.gpus import Gpus
+from mserve.supervision.cores import usable_cores
+from mserve.supervision.template import Runtime, Template
+from mserve.supervision.worker import WorkerProcess
+from mserve.wire import SetThreads
+
+_SECRETS = ("MSERVE_INFERENCE_KEY", "MSERVE_MANAGEMENT_KEY", "MSERVE_API_KEY")
+
+
+class Supervisor:
+    def __init__(self, settings: Settings) -> None:
+        self.gpus = Gpus(settings.number_of_gpu)
+        self.workers: list[WorkerProcess] = []
+        self._first_number = settings.initial_worker_port
+        self._cores = usable_cores()
+        self._wanted: dict[object, int] = {}
+        self._templates: dict[Runtime, Template] = {}
+        self._users: dict[object, Runtime] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+        hidden = settings.blacklist_env_vars
+        self._environment = {
+            name: value
+            for name, value in os.environ.items()
+            if name not in _SECRETS and not (hidden and hidden.fullmatch(name))
+        }
+
+    @property
+    def threads_per_worker(self) -> int:
+        return max(1, self._cores // max(1, sum(self._wanted.values())))
+
+    def free_number(self) -> int:
+        """The lowest, so that a replacement keeps its predecessor's name in logs and metrics."""
+        taken = {worker.number for worker in self.workers}
+        return next(n for n in itertools.count(self._first_number) if n not in taken)
+
+    def share_cores(self, pool: object, workers: int) -> None:
+        """Note how many workers a pool wants, and tell everyone if their share has changed."""
+        before = self.threads_per_worker
+        self._wanted[pool] = workers
+        if not workers:
+            del self._wanted[pool]
+        if self.threads_per_worker != before:
+            for worker in self.workers:
+                if not worker.dismissed:
+                    worker.send(SetThreads(self.threads_per_worker))
+
+    def retain(self, runtime: Runtime, pool: object) -> None:
+        self._users[pool] = runtime
+
+    def release(self, runtime: Runtime, pool: object) -> None:
+        self._users.pop(pool, None)
+        if runtime not in self._users.values():
+            self._discard_template(runtime)
+
+    def template(self, runtime: Runtime) -> Template:
+        """The template of a retained runtime, started now if there is none alive."""
+        if not (runtime in self._templates and self._templates[runtime].alive):
+            self._discard_template(runtime)
+            self._templates[runtime] = Template(runtime, self._environment)
+        return self._templates[runtime]
+
+    async def close(self) -> None:
+        for runtime in list(self._templates):
+            self._discard_template(runtime)
+        await asyncio.gather(*self._closing)
+
+    def _discard_template(self, runtime: Runtime) -> None:
+        if template := self._templates.pop(runtime, None):
+            closing = asyncio.create_task(template.close())
+            self._closing.add(closing)
+            closing.add_done_callback(self._closing.discard)

@@ -1,0 +1,147 @@
+"""One call of a handler: its arguments, its streamed parts, and what came of it."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mserve import wire
+from mserve.worker import encoding
+from mserve.worker.decoding import Decoding, decode
+from mserve_handlers.context import Context, RequestProcessor
+from mserve_handlers.diagnosis import Diagnosis, diagnose
+from mserve_handlers.errors import PredictionException
+
+Send = Callable[[wire.FromWorker], None]
+
+# After one of these, every later use of the device in this process fails too.
+_LASTING_DEVICE_ERRORS = (
+    "device-side assert",
+    "illegal memory access",
+    "illegal instruction was encountered",
+    "misaligned address",
+    "unspecified launch failure",
+    "uncorrectable ECC",
+)
+
+
+class WorkerBroken(Exception):
+    """This process cannot serve (any more)."""
+
+    def __init__(self, diagnosis: Diagnosis) -> None:
+        self.diagnosis = diagnosis
+
+
+class Call:
+    def __init__(
+        self, batch: wire.Batch, load: wire.Load, decoding: Decoding, context: Context, send: Send
+    ) -> None:
+        self.active_at = self._started_at = time.perf_counter()
+        self.context = context
+        self.rows: list[dict[str, Any]] = []
+        self._batch_id = batch.id
+        self._load = load
+        self._send = send
+        # Undecodable requests never reach the handler, so its indexes are not the batch's.
+        self._undecodable: list[wire.Reply] = []
+        self._indexes: list[int] = []
+        self._flaws: list[str] = []
+        self._requests: list[RequestProcessor] = []
+
+        self._row_of: dict[str, int] = {}
+        request_ids = {}
+        for index, request in enumerate(batch.requests):
+            try:
+                row, headers, flaw = decode(request, batch.kind, decoding)
+            except PredictionException as error:
+                self._undecodable.append(encoding.refusal(index, error))
+                continue
+            request_ids[len(self.rows)] = request.id
+            self._row_of[request.id] = len(self.rows)
+            self.rows.append(row)
+            self._indexes.append(index)
+            self._flaws.append(flaw)
+            self._requests.append(RequestProcessor(headers))
+        context.request_ids = context.metrics.request_ids = request_ids
+        context.request_processor = self._requests.copy()
+        context.send_parts = self._send_parts
+        self._steps = load.continuous and batch.kind is not wire.Kind.DESCRIBE
+
+    def returned(self, results: Any) -> wire.Done:
+        """Raises if the results as a whole are unusable."""
+        _check_results(results, len(self._indexes))
+        replies = [self._encode(row, result) for row, result in enumerate(results)]
+        if self._steps and (criteria := self.context.stopping_criteria):
+            for reply, result, has_stopped in zip(replies, results, criteria, strict=False):
+                if reply.error is None and (stopped := has_stopped(result)) is not None:
+                    reply.final = bool(stopped)
+        return self._done(replies)
+
+    def raised(self, error: BaseException) -> wire.Done:
+        diagnosis = diagnose(error, Path(self._load.model_dir))
+        # The handler's own refusals may quote a caller's text, which must not end a worker.
+        if isinstance(error, RuntimeError) and _is_lasting_device_error(str(error)):
+            raise WorkerBroken(diagnosis)
+        replies = [
+            _failure(index, flaw, error, diagnosis)
+            for index, flaw in zip(self._indexes, self._flaws, strict=True)
+        ]
+        done = self._done(replies)
+        done.failure, done.suspects = diagnosis, self._indexes
+        return done
+
+    def _done(self, replies: list[wire.Reply]) -> wire.Done:
+        seconds = time.perf_counter() - self._started_at
+        samples = self.context.metrics.drain()
+        return wire.Done(self._batch_id, replies + self._undecodable, seconds, samples)
+
+    def _encode(self, row: int, result: Any) -> wire.Reply:
+        limit = self._load.max_response_bytes
+        return encoding.encode(self._indexes[row], result, self._requests[row], limit)
+
+    def _send_parts(
+        self, results: Sequence[Any], request_ids: Mapping[int, str], status: int, phrase: str
+    ) -> None:
+        # By id, as envelopes and micro-batches number the requests in their own way.
+        parts = [self._encode(self._row_of[each], results[at]) for at, each in request_ids.items()]
+        for part in parts:
+            part.final = False
+            if part.status == 200 and isinstance(status, int) and 200 < status <= 599:
+                part.status = int(status)
+        self.active_at = time.perf_counter()
+        self._send(wire.Parts(self._batch_id, parts))
+
+
+def _check_results(results: Any, expected: int) -> None:
+    if not isinstance(results, list):
+        raise PredictionException(
+            f"Invalid model predict output: the handler returned {type(results).__name__}, not a "
+            "list. Return a list with one result for each request, such as [result].",
+            503,
+        )
+    if len(results) != expected:
+        fix = (
+            "Wrap one request's several values in a list of their own: [values]."
+            if len(results) > expected
+            else "Handle every row of data and not only data[0], or set batchSize to 1."
+        )
+        raise PredictionException(
+            f"number of batch response mismatched: the handler returned {len(results)} results "
+            f"for {expected} request{'s' * (expected > 1)}. {fix}",
+            503,
+        )
+
+
+def _is_lasting_device_error(text: str) -> bool:
+    return "CUDA error" in text and any(sign in text for sign in _LASTING_DEVICE_ERRORS)
+
+
+def _failure(index: int, flaw: str, error: BaseException, diagnosis: Diagnosis) -> wire.Reply:
+    if isinstance(error, PredictionException):
+        return encoding.refusal(index, error)
+    summary = diagnosis.summary.partition("\n")[0]
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return encoding.failure(index, 507, f"Out of resources: {summary}")
+    if flaw:
+        return encoding.failure(index, 400, flaw)
+    return encoding.failure(index, 503, f"Prediction failed: {summary}")

@@ -1,0 +1,109 @@
+"""A loaded model: runs batches through its handler. It knows nothing of sockets or processes."""
+
+import copy
+import inspect
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from mserve import wire
+from mserve.config.metrics_file import read_metrics_config
+from mserve.config.model_settings import read_model_config
+from mserve.worker.call import Call, Send, WorkerBroken
+from mserve.worker.decoding import Decoding
+from mserve.worker.samples import sample_request
+from mserve_handlers import envelopes, loader
+from mserve_handlers.context import Context
+from mserve_handlers.diagnosis import Diagnosis, Recurrence
+from mserve_handlers.errors import HandlerError
+from mserve_handlers.metrics import MetricTypes
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
+
+
+class Runner:
+    def __init__(self, load: wire.Load, send: Send) -> None:
+        """Imports and initialises the handler, and raises whatever that raises."""
+        self.load = load
+        self.on_error: Callable[[BaseException], None] | None = None  # For debuggers.
+        self._send = send
+        self._loop: asyncio.AbstractEventLoop | None = None
+        if load.concurrent:
+            self._event_loop()  # `initialize` may look for it.
+
+        loader.enter_model_dir(Path(load.model_dir))
+        self._context = _new_context(load)
+        handler = loader.load_handler(load.handler, self._context)
+        self.handle: Callable[[list[Any], Context], Any] = handler.handle
+        if load.envelope:
+            self.handle = envelopes.wrap(load.envelope, handler.handle)
+        typed = Decoding.TYPED if load.decode_bodies else Decoding.BYTES
+        self._decoding = Decoding.RAW if handler.raw_bodies else typed
+
+    def warm_up(self) -> None:
+        """Run the model's sample requests, so that the first caller meets a warm model."""
+        for name in self.load.warmup_files:
+            path = Path(self.load.model_dir, name)
+            if not path.is_file():
+                raise HandlerError(
+                    f"warmupFiles names {name!r}, which is not in the archive. "
+                    "Add it with --extra-files."
+                )
+            done = self.run(wire.Batch(0, wire.Kind.PREDICT, [sample_request(path)]))
+            if error := done.replies[0].error:
+                diagnosis = done.failure or Diagnosis(error)
+                diagnosis.summary = f"The warm-up request {name} failed. {diagnosis.summary}"
+                diagnosis.recurrence = Recurrence.CERTAIN
+                raise WorkerBroken(diagnosis)
+
+    def begin(self, batch: wire.Batch) -> Call:
+        context = copy.copy(self._context) if self.load.concurrent else self._context
+        return Call(batch, self.load, self._decoding, context, self._send)
+
+    def run(self, batch: wire.Batch) -> wire.Done:
+        call = self.begin(batch)
+        try:
+            results = self.handle(call.rows, call.context) if call.rows else []
+            if type(results) is not list and inspect.isawaitable(results):
+                results = self.complete(results)
+            return call.returned(results)
+        except BaseException as error:  # Even sys.exit() in a handler fails only its request.
+            if self.on_error:
+                self.on_error(error)
+            return call.raised(error)
+
+    def complete(self, awaitable: Awaitable[T]) -> T:
+        return self._event_loop().run_until_complete(awaitable)
+
+    def _event_loop(self) -> "asyncio.AbstractEventLoop":
+        import asyncio  # Most workers never need it, and it would slow their start.
+
+        if self._loop is None:
+            self._loop = asyncio.new_event_loop()
+            asyncio.set_event_loop(self._loop)
+        return self._loop
+
+
+def _new_context(load: wire.Load) -> Context:
+    context = Context(
+        load.name,
+        load.model_dir,
+        load.manifest,
+        load.batch_size,
+        load.gpu_id,
+        limit_max_image_pixels=load.limit_image_pixels,
+        model_yaml_config=read_model_config(Path(load.config_file)) if load.config_file else {},
+    )
+    (
+        context.header_key_sequence_id,
+        context.header_key_sequence_start,
+        context.header_key_sequence_end,
+    ) = load.sequence_headers
+    if load.metrics_config:
+        for name, metric in read_metrics_config(Path(load.metrics_config)).items():
+            kind = MetricTypes(metric.kind)
+            context.metrics.add_metric_to_cache(name, metric.unit, list(metric.dimensions), kind)
+    return context
