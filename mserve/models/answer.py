@@ -1,6 +1,7 @@
 """Lets a coroutine submit a request and await its replies."""
 
 import asyncio
+import time
 from collections import deque
 from types import TracebackType
 from typing import Self
@@ -28,7 +29,7 @@ class Answer:
         sequence_id: str | None = None,
         asked_version: str | None = None,
     ) -> None:
-        self.job = Job(request, self._receive, kind, sequence_id, asked_version)
+        self.job = Job(request, self._receive, time.monotonic(), kind, sequence_id, asked_version)
         self._model = model
         self._outcomes: deque[Outcome] = deque()
         self._arrived: asyncio.Future[None] | None = None

@@ -80,7 +80,6 @@ class Dispatcher:
             self._sequences.add(job.sequence_id, job, max(1, len(self._slots)), now)
         else:
             self._queue.add(job)
-        job.arrived_at = now
         self.open_jobs[job] = None
         self._aggregator.saw_callers(len(self.open_jobs))
         self._dispatch(now)

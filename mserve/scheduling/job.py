@@ -15,12 +15,12 @@ class Job:
     # Gets any streamed parts and then one final reply or error, unless the job is cancelled.
     # It runs inside the dispatcher, so it must not call back into it.
     on_outcome: Callable[[Outcome], None]
+    arrived_at: float
     kind: Kind = Kind.PREDICT
     sequence_id: str | None = None
     asked_version: str | None = None  # None for the default version. Metrics tell them apart.
 
     size_bytes: int = field(init=False)
-    arrived_at: float = 0.0
     queued_s: float | None = None  # Known once it has been sent to a worker.
     streamed: bool = False
     workers_killed: int = 0
