@@ -1,5 +1,6 @@
 """Loads a model's files, offline, and refuses those that would give made-up answers."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,8 +23,8 @@ class Checkpoint:
     def __init__(self, folder: Path, device: torch.device, trust_remote_code: bool) -> None:
         if not (folder / "config.json").is_file():
             raise HandlerError(f"There is no config.json in {folder}. {_REPACKAGE}")
-        self._folder = folder
-        self._device = device
+        self.folder = folder
+        self.device = device
         self._options = {"local_files_only": True, "trust_remote_code": trust_remote_code}
         with _loading("config.json"):
             self.config = AutoConfig.from_pretrained(folder, **self._options)
@@ -37,25 +38,26 @@ class Checkpoint:
     def load_tokenizer(self) -> PreTrainedTokenizerBase:
         with _loading("tokenizer"):
             tokenizer = AutoTokenizer.from_pretrained(
-                self._folder, config=self.config, **self._options
+                self.folder, config=self.config, **self._options
             )
         # Without its files, transformers builds a tokenizer to which every word is unknown.
         files = list(tokenizer.vocab_files_names.values())
-        if files and not any((self._folder / name).exists() for name in {*files, "tokenizer.json"}):
+        if files and not any((self.folder / name).exists() for name in {*files, "tokenizer.json"}):
             raise HandlerError(
                 f"The model has no tokenizer: none of {', '.join(files)} is in its folder. "
                 f"Add it with `tokenizer.save_pretrained(FOLDER)`. {_REPACKAGE}"
             )
         return tokenizer
 
-    def load_model(self, auto_class: Any) -> PreTrainedModel:
+    def load_model(self, auto_class: Any, dtype: str = "float32") -> PreTrainedModel:
+        """A plain model that shares nothing with those of earlier calls but the mapped file."""
         transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
         model: PreTrainedModel
         with _loading("weights"):
             model, report = auto_class.from_pretrained(
-                self._folder,
-                config=self.config,
-                dtype=torch.float32,
+                self.folder,
+                config=copy.deepcopy(self.config),
+                dtype=getattr(torch, dtype),
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,  # so that they come back by name, for the error below
                 **self._options,
@@ -70,7 +72,7 @@ class Checkpoint:
                 f"The shapes of {_some(misshapen)} are not those that config.json describes. "
                 "Use the config.json that was saved with these weights."
             )
-        return model.to(self._device).eval().requires_grad_(False)  # type: ignore
+        return model.to(self.device).eval().requires_grad_(False)  # type: ignore
 
 
 @contextmanager

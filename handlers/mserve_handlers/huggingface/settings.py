@@ -16,11 +16,16 @@ ScoreFunction = Literal["softmax", "sigmoid", "none"]
 
 
 class Settings(msgspec.Struct, frozen=True):
+    # The handler fills this in with the task that it finds.
+    task: str = ""
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
     trust_remote_code: bool = False
     accelerate: bool = True
     max_length: Count | None = None
     max_inputs: Count = 1024
     max_request_tokens: Count = 65_536
+    explain_steps: Count = 50
+    explain_chunk_tokens: Count = 1024
 
     # Defaults for a request's parameters.
     truncation: bool = False
@@ -29,6 +34,9 @@ class Settings(msgspec.Struct, frozen=True):
 
 
 _EXPECTED = {
+    "task": "a task's name, such as text-classification",
+    "dtype": "float32, bfloat16 or float16",
+    **dict.fromkeys(("explain_steps", "explain_chunk_tokens"), "a whole number from 1 up"),
     "function_to_apply": "softmax, sigmoid or none",
     "top_k": "a whole number from 1 up, or null for every label",
     **dict.fromkeys(("trust_remote_code", "accelerate", "truncation"), "true or false"),

@@ -1,16 +1,20 @@
-"""The tasks that the handler serves, and how a checkpoint's task is recognised."""
+"""The tasks that the handler serves, by the names that the hub gives them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from pkgutil import resolve_name
 from typing import Any, Protocol
 
-from mserve_handlers.errors import HandlerError
 from mserve_handlers.huggingface.bodies import Payload
 from mserve_handlers.huggingface.checkpoint import Checkpoint
 from mserve_handlers.huggingface.settings import Settings
-from mserve_handlers.huggingface.tasks.text_classification import TextClassification
 
 
 class Task(Protocol):
+    """Built from a Checkpoint and Settings.
+
+    One that sets `takes_media = True` is given `prepare(row, content_type)` instead.
+    """
+
     def prepare(self, payload: Payload) -> Any:
         """One request's job. Whatever is wrong with a request is raised here, as BadInput."""
 
@@ -21,23 +25,16 @@ class Task(Protocol):
         """Facts for the management API, among them "task", "path" and "path_detail"."""
 
 
-# By the end of the class name under "architectures" in config.json.
-_TASKS: dict[str, Callable[[Checkpoint, Settings], Task]] = {
-    "ForSequenceClassification": TextClassification,
+# Each is imported when it is needed, since some need an extra.
+_TASKS = {
+    "text-classification": "text_classification:TextClassification",
+    "image-classification": "image_classification:ImageClassification",
+    "automatic-speech-recognition": "speech_recognition:SpeechRecognition",
 }
+_ANY_OTHER = "pipeline:AnyPipeline"
 
 
 def load_task(checkpoint: Checkpoint, settings: Settings) -> Task:
-    if not checkpoint.architectures:
-        raise HandlerError(
-            'config.json has no "architectures", so the model\'s task is unknown. '
-            'Add the class that it was trained as, such as ["BertForSequenceClassification"].'
-        )
-    for ending, task in _TASKS.items():
-        if any(name.endswith(ending) for name in checkpoint.architectures):
-            return task(checkpoint, settings)
-    raise HandlerError(
-        f"The model is a {checkpoint.architectures[0]}, but the Hugging Face handler serves only "
-        f"text classification (a class ending in {' or '.join(_TASKS)}). Serve a checkpoint that "
-        "was fine-tuned for it, or package this one with a handler of your own, using --handler."
-    )
+    build = resolve_name(f"{__name__}.{_TASKS.get(settings.task, _ANY_OTHER)}")
+    task: Task = build(checkpoint, settings)
+    return task
