@@ -93,7 +93,7 @@ class SetThreads(Message):
 
 
 class Ready(Message):
-    pass
+    imported: frozenset[str]  # Top-level modules, from which the best template is chosen.
 
 
 class Dying(Message):

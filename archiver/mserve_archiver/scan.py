@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from mserve_archiver.errors import ArchiveError
 from mserve_archiver.imports import Import, Setup, Source, follow_imports
@@ -27,20 +28,26 @@ _IMPORTED_BY_LIBRARIES = sys.stdlib_module_names | {
 _MAX_SOURCE_BYTES = 1 << 20
 
 
-def libraries_to_preload(folder: Path, handler: str) -> tuple[str, ...]:
+class Libraries(NamedTuple):
+    certain: tuple[str, ...] = ()
+    # With those imported inside functions, which may never run. A worker's load will tell.
+    possible: tuple[str, ...] = ()
+
+
+def libraries_to_preload(folder: Path, handler: str) -> Libraries:
     """Empty if the handler uses none, or needs a fresh interpreter. Never raises."""
     try:
-        return tuple(sorted(_preloadable(folder, HandlerSpec.parse(handler))))
+        return _preloadable(folder, HandlerSpec.parse(handler))
     except (ArchiveError, OSError, RecursionError):
-        return ()
+        return Libraries()
 
 
-def _preloadable(folder: Path, handler: HandlerSpec) -> set[str]:
+def _preloadable(folder: Path, handler: HandlerSpec) -> Libraries:
     handler_file = handler.locate(folder)
     # The loader keeps a handler from hiding the standard module whose name it has.
     own_modules = modules_in(folder) - ({handler.module} & sys.stdlib_module_names)
     if own_modules & _IMPORTED_BY_LIBRARIES:
-        return set()
+        return Libraries()
 
     if handler_file:
         files, needed = [handler_file], set[str]()
@@ -53,6 +60,7 @@ def _preloadable(folder: Path, handler: HandlerSpec) -> set[str]:
         files.append(folder / manifest.model_file)
 
     imported_before_setup = _with_dependencies(needed)
+    certain = set(needed)
     has_setup = False
     source_bytes = 0
     for finding in follow_imports(folder, files):
@@ -60,15 +68,19 @@ def _preloadable(folder: Path, handler: HandlerSpec) -> set[str]:
             case Source(file):
                 source_bytes += file.stat().st_size
                 if source_bytes > _MAX_SOURCE_BYTES:
-                    return set()
+                    return Libraries()
             case Setup():
                 has_setup = True
             case Import(module, names, lazy=lazy):
                 found = _libraries_behind(module, *names)
                 needed |= found
+                if not lazy:
+                    certain |= found
                 if not has_setup and not lazy:
                     imported_before_setup |= _with_dependencies(found)
-    return set() if has_setup and needed - imported_before_setup else needed
+    if has_setup and needed - imported_before_setup:
+        return Libraries()
+    return Libraries(tuple(sorted(certain)), tuple(sorted(needed)))
 
 
 def _with_dependencies(libraries: set[str]) -> set[str]:

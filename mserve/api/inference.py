@@ -32,11 +32,11 @@ async def read_request(exchange: Exchange) -> Request:
 
 
 async def _predict(exchange: Exchange) -> web.StreamResponse:
-    return await _run(exchange, await read_request(exchange), Kind.PREDICT)
+    return await run_model(exchange, await read_request(exchange), Kind.PREDICT)
 
 
 async def _explain(exchange: Exchange) -> web.StreamResponse:
-    return await _run(exchange, await read_request(exchange), Kind.EXPLAIN)
+    return await run_model(exchange, await read_request(exchange), Kind.EXPLAIN)
 
 
 async def _invoke(exchange: Exchange) -> web.StreamResponse:
@@ -47,7 +47,7 @@ async def _invoke(exchange: Exchange) -> web.StreamResponse:
     }
     if "model" not in exchange.path:
         exchange.path["model"] = await _implied_model(exchange, request)
-    return await _run(exchange, request, Kind.PREDICT)
+    return await run_model(exchange, request, Kind.PREDICT)
 
 
 async def _implied_model(exchange: Exchange, request: Request) -> str:
@@ -69,7 +69,7 @@ async def _implied_model(exchange: Exchange, request: Request) -> str:
     raise BadRequest("Parameter model_name is required.")
 
 
-async def _run(exchange: Exchange, request: Request, kind: Kind) -> web.StreamResponse:
+async def run_model(exchange: Exchange, request: Request, kind: Kind) -> web.StreamResponse:
     version = exchange.path.get("version")
     # Looked up only now that the body is here, so that it cannot be a version that has gone since.
     model = await exchange.service.find(exchange.path["model"], version)

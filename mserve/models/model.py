@@ -20,7 +20,6 @@ from mserve.scheduling.dispatcher import Dispatcher
 from mserve.scheduling.job import Job
 from mserve.supervision.pool import Pool
 from mserve.supervision.supervisor import Supervisor
-from mserve.supervision.template import Runtime
 from mserve.supervision.worker import WorkerProcess
 from mserve_handlers.diagnosis import Diagnosis
 
@@ -69,9 +68,7 @@ class Model:
             server.ts_header_key_sequence_end,
             self._job_ended,
         )
-        self.pool = Pool(
-            supervisor, Runtime(python, plan.libraries), plan.load, self.settings, self
-        )
+        self.pool = Pool(supervisor, python, plan.libraries, plan.load, self.settings, self)
 
         self._recorder = recorder
         self._loop = asyncio.get_running_loop()

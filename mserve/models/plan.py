@@ -1,6 +1,6 @@
 """Works out from a model's files, and from the settings, exactly how it will be run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from mserve.errors import InvalidModel
 from mserve.models.sources import Source
 from mserve_archiver.errors import ArchiveError
 from mserve_archiver.manifest import Manifest, check_name, check_version, read_manifest
-from mserve_archiver.scan import libraries_to_preload
+from mserve_archiver.scan import Libraries, libraries_to_preload
 from mserve_handlers.builtin import BUILTINS, HUGGING_FACE
 from mserve_handlers.handler_spec import HandlerSpec
 
@@ -24,8 +24,11 @@ class Plan:
     load: wire.Load
     resolved: ResolvedModel
     runtime: str
-    libraries: tuple[str, ...]
+    libraries: Libraries
     requirements_file: Path | None
+    # For models with a signature: raises if a request does not fit it, and otherwise gives its
+    # rows and a key that is equal among the requests that may share a batch.
+    check_input: Callable[[wire.Request], tuple[int, Hashable]] | None = None
 
 
 def plan_model(

@@ -8,7 +8,7 @@ from typing import Any
 from mserve.config.files import read_yaml
 from mserve.config.schema import nearest
 from mserve.errors import InvalidModel
-from mserve.models.graph import Graph
+from mserve_handlers.graph import Graph
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,10 @@ def read_workflow_spec(path: Path) -> WorkflowSpec:
         for node, after in _mapping(document.get("dag"), "dag").items()
     }
     names = dict.fromkeys(name for node, after in dag.items() for name in (node, *after))
-    graph = Graph({name: [node for node in dag if name in dag[node]] for name in names})
+    try:
+        graph = Graph({name: [node for node in dag if name in dag[node]] for name in names})
+    except ValueError as cycle:
+        raise InvalidModel(str(cycle)) from cycle
     if len(graph.roots) != 1:
         raise InvalidModel(
             f"A workflow needs exactly one start node, but this one has {graph.roots or 'none'}. "

@@ -1,6 +1,7 @@
 """One model's workers. Whatever happens, `_reconcile` brings their number back to the target."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from mserve.supervision import placement, restart
 from mserve.supervision.supervisor import Supervisor
 from mserve.supervision.template import Runtime
 from mserve.supervision.worker import WorkerProcess, WorkerState
+from mserve_archiver.scan import Libraries
 from mserve_handlers.diagnosis import Diagnosis, Recurrence
 
 log = logging.getLogger(__name__)
@@ -39,7 +41,8 @@ class Pool:
     def __init__(
         self,
         supervisor: Supervisor,
-        runtime: Runtime,
+        python: str,
+        libraries: Libraries,
         load: wire.Load,
         settings: ModelSettings,
         owner: PoolOwner,
@@ -51,7 +54,8 @@ class Pool:
         self.gave_up = False
 
         self._supervisor = supervisor
-        self._runtime = runtime
+        self._runtime = Runtime.of(python, libraries.certain)
+        self._libraries = libraries
         self._load = load
         self._settings = settings
         self._owner = owner
@@ -61,7 +65,7 @@ class Pool:
         self._failing_since = 0.0
         self._stillborn_in_a_row = 0
         self.has_loaded = False
-        supervisor.retain(runtime, self)
+        supervisor.retain(self._runtime, self)
 
     @property
     def ready(self) -> list[WorkerProcess]:
@@ -91,7 +95,7 @@ class Pool:
         for worker in self.workers:
             worker.kill(Diagnosis("The model was stopped before the handler had finished."))
         await self.until(lambda: not self.workers)
-        self._supervisor.release(self._runtime, self)
+        self._supervisor.release(self)
 
     def _reconcile(self) -> None:
         staying = [w for w in self.workers if w.state is not WorkerState.UNLOADING]
@@ -160,6 +164,7 @@ class Pool:
         ready_at = time.monotonic()
         worker.state = WorkerState.READY
         self.has_loaded = True
+        self._prepare_template_like(worker)
         if not self.gave_up:
             self._forget_failures()
         self._owner.worker_ready(worker)
@@ -173,6 +178,14 @@ class Pool:
         if self._stillborn_in_a_row > 1:
             self._back_off(restart.restart_delay_s(self._stillborn_in_a_row))
         self._owner.worker_lost(worker, cause)
+
+    def _prepare_template_like(self, worker: WorkerProcess) -> None:
+        """If it imported libraries from inside a function, spare its successors the wait."""
+        used = worker.imported.intersection(self._libraries.possible)
+        self._runtime = Runtime.of(self._runtime.python, {*self._runtime.libraries, *used})
+        self._supervisor.retain(self._runtime, self)
+        with contextlib.suppress(OSError):  # The next load tries again, and reports it.
+            self._supervisor.template(self._runtime)
 
     def _load_failed(self, failure: Diagnosis) -> None:
         if self._backoff or self.gave_up:  # A sibling has just failed, in the same attempt.

@@ -22,7 +22,7 @@ class Supervisor:
         self._cores = usable_cores()
         self._wanted: dict[object, int] = {}
         self._templates: dict[Runtime, Template] = {}
-        self._users: dict[object, Runtime] = {}
+        self._users: set[tuple[Runtime, object]] = set()
         self._closing: set[asyncio.Task[None]] = set()
         hidden = settings.blacklist_env_vars
         self._environment = {
@@ -52,11 +52,11 @@ class Supervisor:
                     worker.send(SetThreads(self.threads_per_worker))
 
     def retain(self, runtime: Runtime, pool: object) -> None:
-        self._users[pool] = runtime
+        self._users.add((runtime, pool))
 
-    def release(self, runtime: Runtime, pool: object) -> None:
-        self._users.pop(pool, None)
-        if runtime not in self._users.values():
+    def release(self, pool: object) -> None:
+        self._users = {(runtime, user) for runtime, user in self._users if user is not pool}
+        for runtime in self._templates.keys() - {runtime for runtime, _ in self._users}:
             self._discard_template(runtime)
 
     def template(self, runtime: Runtime) -> Template:

@@ -7,7 +7,7 @@ import signal
 import socket
 import subprocess
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from mserve import wire
@@ -22,6 +22,12 @@ class Runtime:
 
     python: str
     libraries: tuple[str, ...]
+
+    @classmethod
+    def of(cls, python: str, libraries: Iterable[str]) -> "Runtime":
+        names = set(libraries)
+        implied = {"numpy"} if len(names) > 1 else set()  # Each of the others imports it.
+        return cls(python, tuple(sorted(names - implied)))
 
 
 class Child:

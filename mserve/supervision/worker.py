@@ -52,6 +52,7 @@ class WorkerProcess:
         self.started_at = datetime.now(UTC)
         self.load_s = 0.0
         self.loading_at = ""  # Where a slow load was last seen.
+        self.imported: frozenset[str] = frozenset()
         self.requests_served = 0
         self.outdated = False  # It serves on until its replacement is ready.
         self.dismissed = False
@@ -190,6 +191,7 @@ class WorkerProcess:
 
     def _on_message(self, message: wire.FromWorker) -> None:
         if isinstance(message, wire.Ready):
+            self.imported = message.imported
             self._ready.set_result(None)
         elif isinstance(message, wire.Dying):
             self._last_words = message.diagnosis

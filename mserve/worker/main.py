@@ -71,7 +71,7 @@ def _work(channel: Channel, black_box: BlackBoxWriter) -> int:
     except BaseException as error:
         channel.send(wire.Dying(diagnose(error, Path(load.model_dir))))
         return 1
-    channel.send(wire.Ready())
+    channel.send(wire.Ready(frozenset(name for name in list(sys.modules) if "." not in name)))
 
     try:
         if load.concurrent:

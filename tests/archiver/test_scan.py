@@ -41,7 +41,7 @@ SET = "os.environ['OMP_NUM_THREADS'] = '1'"
 def test_libraries_follow_from_the_source(project, source, libraries):
     package = {"shop/models.py": "from . import layers", "shop/layers.py": "import torchvision"}
     folder = project({"handler.py": source, "prepare.py": f"import handler\n{SET}", **package})
-    assert libraries_to_preload(folder, "handler:handle") == libraries
+    assert libraries_to_preload(folder, "handler:handle").possible == libraries
 
 
 @pytest.mark.parametrize(
@@ -50,13 +50,18 @@ def test_libraries_follow_from_the_source(project, source, libraries):
 )
 def test_own_copy_of_a_library_needs_a_fresh_interpreter(project, file, libraries):
     folder = project({"handler.py": "import torch", file: ""})
-    assert libraries_to_preload(folder, "handler.py") == libraries
+    assert libraries_to_preload(folder, "handler.py").possible == libraries
+
+
+def test_import_inside_a_function_is_possible_but_not_certain(project):
+    folder = project({"handler.py": "import numpy\ndef load():\n    import torch\n"})
+    assert libraries_to_preload(folder, "handler.py") == (("numpy",), ("numpy", "torch"))
 
 
 def test_builtin_handler_and_model_file_count(project):
     manifest = '{"model": {"modelFile": "net.py"}}'
     folder = project({"MAR-INF/MANIFEST.json": manifest, "net.py": "import transformers"})
-    assert libraries_to_preload(folder, "base_handler") == ("torch", "transformers")
+    assert libraries_to_preload(folder, "base_handler").certain == ("torch", "transformers")
 
 
 FRAGMENTS = ["import ", "from ", ".", "h", "torch", "*", "\n", " ", "(", "\0", ":", "/", "x" * 300]
@@ -68,4 +73,4 @@ fragments = st.lists(st.sampled_from(FRAGMENTS), max_size=8).map("".join)
 def test_scan_never_raises(source, handler):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "h.py").write_text(source)
-        assert set(libraries_to_preload(Path(folder), handler)) <= {"torch"}
+        assert set(libraries_to_preload(Path(folder), handler).possible) <= {"torch"}

@@ -5,18 +5,16 @@ import graphlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
-from mserve.errors import InvalidModel
-
 T = TypeVar("T")
 
 
 class Graph:
     def __init__(self, parents: Mapping[str, Sequence[str]]) -> None:
-        """Every step must be a key. Raises InvalidModel if they form a cycle."""
+        """Every step must be a key. Raises ValueError if they form a cycle."""
         try:
             order = list(graphlib.TopologicalSorter(parents).static_order())
         except graphlib.CycleError as error:
-            raise InvalidModel(f"The steps form a cycle: {' -> '.join(error.args[1])}.") from None
+            raise ValueError(f"The steps form a cycle: {' -> '.join(error.args[1])}.") from None
         self.parents = {step: parents[step] for step in order}
         self.roots = [step for step in order if not parents[step]]
         self.leaves = [step for step in parents if not any(step in p for p in parents.values())]
