@@ -32,6 +32,12 @@ def _default_log_folder() -> Path:
 
 _COUNT = kinds.integer(0)
 _COUNT_OR_AUTOMATIC = Kind(_COUNT.expects, lambda value: _COUNT.parse(value) or None)
+_PORT = kinds.integer(0, 65535)
+_HOST = kinds.matching(
+    r"[A-Za-z0-9_.-]+|\[?[0-9A-Fa-f]*:[0-9A-Fa-f]*:[\w:.%]*\]?",
+    "a host name or IP address, without a scheme or port",
+)
+_MILLISECONDS = kinds.integer(0, unit="milliseconds")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +95,40 @@ class Settings:
         None,
         "The headers that those pages may send.",
         example="Authorization, Content-Type",
+    )
+
+    enable_grpc: bool = setting(
+        kinds.BOOLEAN, True, "Serve gRPC, if the `grpc` extra is installed.", section="gRPC"
+    )
+    grpc_inference_address: str = setting(_HOST, "127.0.0.1", "The host of the inference services.")
+    grpc_inference_port: int = setting(_PORT, 7070, "Their port. 0 takes any free port.")
+    grpc_management_address: str = setting(
+        _HOST, "127.0.0.1", "The host of the management service."
+    )
+    grpc_management_port: int = setting(
+        _PORT, 7071, "Its port. With equal hosts and ports, one listener serves both."
+    )
+    enable_grpc_ssl: bool = setting(
+        kinds.BOOLEAN, False, "Use TLS on both ports, with the certificate of the https addresses."
+    )
+    grpc_inference_max_connection_age_ms: int | None = setting(
+        _MILLISECONDS,
+        None,
+        "The age at which a connection is asked to reconnect, so that load balancers can move it. "
+        "Unset or 0, never.",
+        example="300000",
+    )
+    grpc_inference_max_connection_age_grace_ms: int | None = setting(
+        _MILLISECONDS,
+        None,
+        "How long its calls then have to finish. Unset, for ever.",
+        example="30000",
+    )
+    grpc_management_max_connection_age_ms: int | None = setting(
+        _MILLISECONDS, None, "The age, on the management port.", example="300000"
+    )
+    grpc_management_max_connection_age_grace_ms: int | None = setting(
+        _MILLISECONDS, None, "The grace, on the management port.", example="30000"
     )
 
     model_store: Path | None = setting(
@@ -149,9 +189,7 @@ class Settings:
     install_py_dep_per_model: bool = setting(
         kinds.BOOLEAN, False, "Install each archive's requirements file when it is registered."
     )
-    initial_worker_port: int = setting(
-        kinds.integer(0, 65535), 9000, "The first worker's id. Workers open no port."
-    )
+    initial_worker_port: int = setting(_PORT, 9000, "The first worker's id. Workers open no port.")
     ts_header_key_sequence_id: str = setting(
         kinds.HEADER_NAME, "ts_request_sequence_id", "The header that names a request's sequence."
     )

@@ -18,18 +18,9 @@ ACCEPTED = (
 )
 """Accepted without a word: they tune the JVM, or ask for something that is always on."""
 
-_GRPC_KEYS = (
-    "enable_grpc_ssl",
-    *(
-        f"grpc_{api}_{option}"
-        for api in ("inference", "management")
-        for option in ("address", "port", "max_connection_age_ms", "max_connection_age_grace_ms")
-    ),
-)
 _NO_TORCHRUN = "mserve does not run models under torchrun"
 
 UNSUPPORTED = {
-    **dict.fromkeys(_GRPC_KEYS, "mserve does not serve gRPC"),
     **dict.fromkeys(("ipex_enable", "ipex_gpu_enable"), "mserve does not use Intel's extension"),
     **dict.fromkeys(
         ("cpu_launcher_enable", "cpu_launcher_args"), "mserve shares out the cores itself"

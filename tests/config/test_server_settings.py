@@ -144,7 +144,7 @@ def test_a_value_in_another_encoding_is_refused(load):
         ("batch_size=8", "batchSize is set per model"),
         ("responseTimeout=8", "For every model, use default_response_timeout"),
         ("parallelType=tp", "torchrun"),
-        ("grpc_inference_port=7070", "does not serve gRPC"),
+        ("ipex_enable=true", "does not use Intel's extension"),
         ("colour=blue", "not a setting"),
         ("job_queue_size=1\njob_queue_size=2", "line 2: job_queue_size is set again"),
         (r"allowed_urls=https://a\.com/.*", "drops single backslashes"),
