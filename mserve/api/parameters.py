@@ -7,7 +7,7 @@ from typing import Any, Self
 from mserve import forms
 from mserve.api.exchange import Exchange
 from mserve.api.routing import Parameter
-from mserve.errors import BadRequest, MethodNotAllowed
+from mserve.errors import BadRequest
 
 _MAX_PAGE = 100
 PAGING = {
@@ -69,11 +69,3 @@ class Parameters:
         end = start + min(self.count("limit") or _MAX_PAGE, _MAX_PAGE)
         token = {"nextPageToken": str(end)} if end <= len(items) else {}
         return {**token, key: items[start:end]}
-
-
-def require_model_api(exchange: Exchange) -> None:
-    if not exchange.service.settings.enable_model_api:
-        raise MethodNotAllowed(
-            "Requested method is not allowed: registering and unregistering are switched off. "
-            "Start the server with --enable-model-api."
-        )

@@ -1,5 +1,6 @@
-"""The certificate of the https listeners: from a keystore, from PEM files, or self-signed."""
+"""The certificate of every TLS listener: from a keystore, from PEM files, or self-signed."""
 
+import functools
 import logging
 import ssl
 import tempfile
@@ -36,12 +37,26 @@ def server_context(settings: Settings) -> ssl.SSLContext:
             ) from error
         return context
 
-    pem = _from_keystore(settings.keystore, settings.keystore_pass) if settings.keystore else None
     with tempfile.NamedTemporaryFile() as file:  # `ssl` reads only from files.
-        file.write(pem or _self_signed())
+        file.write(_made_pem(settings))
         file.flush()
         context.load_cert_chain(file.name)
     return context
+
+
+def key_and_chain(settings: Settings) -> bytes:
+    """The same certificate as one PEM text, which is how gRPC takes it."""
+    if settings.certificate_file and settings.private_key_file and not settings.keystore:
+        server_context(settings)  # gRPC would not say what is wrong with them.
+        files = (settings.private_key_file, settings.certificate_file)
+        return b"\n".join(file.read_bytes() for file in files)
+    return _made_pem(settings)
+
+
+def _made_pem(settings: Settings) -> bytes:
+    if settings.keystore:
+        return _from_keystore(settings.keystore, settings.keystore_pass)
+    return _self_signed()
 
 
 def _from_keystore(keystore: Path, password: str) -> bytes:
@@ -58,6 +73,7 @@ def _from_keystore(keystore: Path, password: str) -> bytes:
     return _pem(key, [leaf, *chain])
 
 
+@functools.cache
 def _self_signed() -> bytes:
     log.warning("Using a self-signed certificate. Set certificate_file and private_key_file.")
     key = ec.generate_private_key(ec.SECP256R1())

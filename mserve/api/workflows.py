@@ -6,7 +6,8 @@ from mserve.api.exchange import Exchange
 from mserve.api.inference import read_request
 from mserve.api.keys import Role
 from mserve.api.management import change
-from mserve.api.parameters import PAGING, Parameters, require_model_api
+from mserve.api.operations import Status, require_model_api
+from mserve.api.parameters import PAGING, Parameters
 from mserve.api.routing import ANY, Parameter, Route
 from mserve.errors import Unavailable
 from mserve.models.manager import STOPPING
@@ -22,20 +23,20 @@ async def _predict(exchange: Exchange) -> web.Response:
 
 
 @change
-async def _register(exchange: Exchange, parameters: Parameters) -> web.Response:
-    require_model_api(exchange)
+async def _register(exchange: Exchange, parameters: Parameters) -> Status:
+    require_model_api(exchange.service)
     url, name = parameters.required("url"), parameters.text("workflow_name")
     workflow = await exchange.service.workflows.register(url, Origin.API, name)
-    return exchange.status(f"Workflow {workflow.name} has been registered and scaled successfully.")
+    return Status(f"Workflow {workflow.name} has been registered and scaled successfully.")
 
 
 @change
-async def _unregister(exchange: Exchange, _: Parameters) -> web.Response:
-    require_model_api(exchange)
+async def _unregister(exchange: Exchange, _: Parameters) -> Status:
+    require_model_api(exchange.service)
     name = exchange.path["workflow"]
     if not exchange.service.state.unrestored_workflows.pop(name, None):
         await exchange.service.workflows.unregister(name)
-    return exchange.status(f'Workflow "{name}" unregistered')
+    return Status(f'Workflow "{name}" unregistered')
 
 
 async def _list(exchange: Exchange) -> web.Response:
