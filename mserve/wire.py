@@ -45,6 +45,7 @@ class Reply(msgspec.Struct, array_like=True, gc=False):
     reason: str = ""
     final: bool = True
     error: str | None = None  # Set in place of a body when the request has failed.
+    paused: bool = False  # No answer yet: the handler returned `Steps`, which have more to do.
 
 
 class Message(msgspec.Struct, array_like=True, tag=True, gc=False):
@@ -88,6 +89,12 @@ class Cancel(Message):
     batch_id: int
 
 
+class Abandon(Message):
+    """Nobody waits for this paused request any more."""
+
+    request_id: str
+
+
 class SetThreads(Message):
     count: int
 
@@ -124,6 +131,22 @@ class Done(Message):
     suspects: Sequence[int] = ()
 
 
+class CallModel(Message):
+    """A handler's request to another model, made while it ran this batch."""
+
+    id: int
+    batch_id: int
+    model: str
+    version: str | None
+    body: bytes
+    content_type: str
+
+
+class CallResult(Message):
+    call_id: int
+    reply: Reply
+
+
 class Forked(Message):
     pid: int
 
@@ -133,7 +156,7 @@ class Exited(Message):
     code: int  # Negative for a signal, as in `subprocess`.
 
 
-ToWorker = Load | Batch | Cancel | SetThreads
+ToWorker = Load | Batch | Cancel | Abandon | SetThreads
 FromWorker = Ready | Dying | Parts | Done
 FromTemplate = Forked | Exited
 

@@ -1,10 +1,12 @@
 """The object that a handler is given with every call. Its names are TorchServe's."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
 
-from mserve_handlers import __version__
+from mserve_handlers import __version__, calls
+from mserve_handlers.errors import HandlerError
 from mserve_handlers.metrics import Metrics
 
 # Called with one result for each request, the requests' ids by index, a status and its phrase.
@@ -85,6 +87,7 @@ class Context:
         self.request_ids: dict[int, str] | None = None
         self.request_processor: list[RequestProcessor] = []
         self.send_parts: PartSender | None = None
+        self.send_call: calls.CallSender | None = None
         # A handler sets this for continuous batching: one callable for each request.
         self.stopping_criteria: Sequence[Callable[[Any], bool | None]] | None = None
 
@@ -123,6 +126,41 @@ class Context:
     def get_response_status(self, idx: int) -> tuple[int, str | None]:
         request = self.request_processor[idx]
         return request.get_response_status_code(), request.get_response_status_phrase()
+
+    def call(self, model: str, data: Any, *, version: str | None = None) -> Any:
+        """What another model's handler returns for `data`. Raises CallFailed."""
+        return self.start_call(model, data, version=version).result()
+
+    async def call_async(self, model: str, data: Any, *, version: str | None = None) -> Any:
+        import asyncio
+
+        return await asyncio.wrap_future(self.start_call(model, data, version=version))
+
+    def start_call(self, model: str, data: Any, *, version: str | None = None) -> Future[Any]:
+        """Does not wait, so that several calls can share the callee's batch."""
+        body, content_type = calls.encode(data)
+        result: Future[Any] = Future()
+        self.open_call(
+            model, body, calls.collect(result), version=version, content_type=content_type
+        )
+        return result
+
+    def open_call(
+        self,
+        model: str,
+        body: bytes,
+        on_reply: calls.OnReply,
+        *,
+        version: str | None = None,
+        content_type: str = "",
+    ) -> None:
+        """`on_reply` runs on another thread, for each streamed part and once at the end."""
+        if self.send_call is None:
+            raise HandlerError(
+                f"{self.model_name} calls the model {model!r}, which needs a server. "
+                "Serve both with `mserve start`."
+            )
+        self.send_call(str(model), version and str(version), body, content_type, on_reply)
 
 
 def is_explain(context: Context) -> bool:

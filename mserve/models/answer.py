@@ -28,8 +28,11 @@ class Answer:
         kind: Kind = Kind.PREDICT,
         sequence_id: str | None = None,
         asked_version: str | None = None,
+        nested: bool = False,
     ) -> None:
-        self.job = Job(request, self._receive, time.monotonic(), kind, sequence_id, asked_version)
+        self.job = Job(
+            request, self._receive, time.monotonic(), kind, sequence_id, asked_version, nested
+        )
         self._model = model
         self._outcomes: deque[Outcome] = deque()
         self._arrived: asyncio.Future[None] | None = None

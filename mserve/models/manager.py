@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from mserve.config.settings import Settings
 from mserve.errors import DefaultVersionInUse, ServeError, Unavailable
 from mserve.metrics.recorder import Recorder
+from mserve.models.calls import Switchboard
 from mserve.models.model import Model
 from mserve.models.plan import Plan, plan_model
 from mserve.models.registry import Registry
@@ -31,6 +32,7 @@ class Manager:
         self.sources = Sources(settings, scratch)
         self.supervisor = Supervisor(settings)
         self.recorder = Recorder(settings, self.supervisor.gpus)
+        self.switchboard = Switchboard(self.registry)
         self.stopping = False
         self._models: set[Model] = set()  # Also those not yet, or no longer, in the registry.
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -64,7 +66,14 @@ class Manager:
             if self.stopping:
                 raise Unavailable(STOPPING)
             model = Model(
-                source, plan, python, overrides, self.settings, self.supervisor, self.recorder
+                source,
+                plan,
+                python,
+                overrides,
+                self.settings,
+                self.supervisor,
+                self.recorder,
+                self.switchboard,
             )
         except BaseException:
             await source.close()
@@ -128,11 +137,10 @@ class Manager:
         self.stopping = True
         for task in self._tasks:
             task.cancel()
-        await asyncio.gather(
-            *self._tasks,
-            *(model.close(STOPPING, grace_s) for model in self._models),
-            return_exceptions=True,
-        )
+        # No workers go until every model has drained, since one may call another.
+        drains = [model.drain(STOPPING, grace_s) for model in self._models]
+        await asyncio.gather(*self._tasks, *drains, return_exceptions=True)
+        await asyncio.gather(*(model.close(STOPPING, grace_s=0) for model in self._models))
         await self.supervisor.close()
 
     async def _python_for(self, plan: Plan) -> str:

@@ -3,17 +3,17 @@
 import asyncio
 import enum
 import logging
-import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Protocol
 
 from mserve import wire
 from mserve.config.settings import Settings
 from mserve.errors import ServeError
 from mserve.metrics.recorder import Recorder
+from mserve.models.alarm import Alarm
 from mserve.models.plan import Plan
 from mserve.models.sources import Source
 from mserve.scheduling.dispatcher import Dispatcher
@@ -41,6 +41,16 @@ class Incident:
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
+class Switchboard(Protocol):
+    """Carries calls between models."""
+
+    def connect(self, caller: "Model", worker: WorkerProcess, message: wire.CallModel) -> None: ...
+
+    def job_withdrawn(self) -> None: ...
+
+    def worker_lost(self, worker: WorkerProcess) -> None: ...
+
+
 class Model:
     def __init__(
         self,
@@ -51,6 +61,7 @@ class Model:
         server: Settings,
         supervisor: Supervisor,
         recorder: Recorder,
+        switchboard: Switchboard,
     ) -> None:
         self.name, self.version = plan.load.name, plan.load.version
         self.source = source
@@ -72,9 +83,10 @@ class Model:
 
         self._recorder = recorder
         self._loop = asyncio.get_running_loop()
-        self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = math.inf
-        self._closing: str | None = None
+        self._switchboard = switchboard
+        self._alarm = Alarm(self._tick)
+        self._tick_is_due = False
+        self._is_closed = False
         self._idle = asyncio.Event()
         self._memory_checked_at: dict[int, float] = {}
         self._has_split_a_batch = False
@@ -95,12 +107,15 @@ class Model:
 
     def submit(self, job: Job) -> None:
         """The one way in for every request. Raises if the job is not accepted."""
-        self.dispatcher.submit(job, time.monotonic())
-        self._set_timer()
+        if self.plan.check_input and job.kind is not wire.Kind.DESCRIBE:
+            job.rows, job.batch_key = self.plan.check_input(job.request)
+        if not self._tick_is_due:
+            self._tick_soon()
+        self.dispatcher.submit(job)
 
     def cancel(self, job: Job) -> None:
-        self.dispatcher.cancel(job, time.monotonic())
-        self._set_timer()
+        self.dispatcher.cancel(job)
+        self._tick_soon()
 
     def start(self, workers_if_unset: int | None = None) -> None:
         """Scale as the settings say. Failing all else, that is one worker, or one for each GPU."""
@@ -110,7 +125,7 @@ class Model:
 
     def scale(self, min_workers: int, max_workers: int) -> None:
         self.min_workers, self.max_workers = min_workers, max_workers
-        if min_workers and not self._closing:
+        if min_workers and not self._is_closed:
             self.pool.scale(min_workers)
         self.pool_changed()
 
@@ -122,11 +137,10 @@ class Model:
         )
         return pool.load_failure
 
-    async def close(self, reason: str, grace_s: float) -> None:
-        """Refuse new requests with `reason`, finish the accepted ones, then end the workers."""
-        deadline = time.monotonic() + grace_s
-        self._closing = reason
-        self.pool_changed()
+    async def drain(self, reason: str, grace_s: float) -> None:
+        """Refuse new requests with `reason`, and see the accepted ones to their end."""
+        self.dispatcher.closing = reason
+        self._tick_soon()
         try:
             async with asyncio.timeout(grace_s):
                 while self.dispatcher.open_jobs:
@@ -134,10 +148,14 @@ class Model:
                     await self._idle.wait()
         except TimeoutError:
             overdue = f" This request did not finish within the {grace_s:g} s allowed."
-            self.dispatcher.fail_all(reason + (overdue if grace_s else ""), time.monotonic())
-        await self.pool.close(max(0.0, deadline - time.monotonic()))
-        if self._timer:
-            self._timer.cancel()
+            self.dispatcher.fail_all(reason + (overdue if grace_s else ""))
+
+    async def close(self, reason: str, grace_s: float) -> None:
+        await self.drain(reason, grace_s)
+        self._is_closed = True
+        self.dispatcher.forget_workers()
+        self._alarm.cancel()
+        await self.pool.close()
         await self.source.close()
 
     # What the pool reports.
@@ -145,7 +163,7 @@ class Model:
     def worker_ready(self, worker: WorkerProcess) -> None:
         log.debug("%s is ready, with pid %s", worker.name, worker.pid)
         self._recorder.worker_loaded(self.name, worker.name, worker.load_s)
-        self.dispatcher.add_worker(worker, time.monotonic())
+        self.dispatcher.add_worker(worker)
 
     def worker_answered(self, worker: WorkerProcess, result: wire.Parts | wire.Done) -> None:
         now = time.monotonic()
@@ -158,12 +176,16 @@ class Model:
         failed = self.dispatcher.on_done(worker, result, now)
         if result.failure:
             self._handler_raised(result, result.failure, failed)
-        self._set_timer()
+        self._tick_soon()
+
+    def worker_called(self, worker: WorkerProcess, call: wire.CallModel) -> None:
+        self._switchboard.connect(self, worker, call)
 
     def worker_retiring(self, worker: WorkerProcess) -> None:
-        self.dispatcher.retire_worker(worker, time.monotonic())
+        self.dispatcher.retire_worker(worker)
 
     def worker_lost(self, worker: WorkerProcess, cause: Diagnosis) -> None:
+        self._switchboard.worker_lost(worker)
         self.dispatcher.tallies.restarts += 1
         self.last_failure = Incident(cause)
         log.error("%s is lost. %s", worker.name, cause, extra={"details": cause.traceback})
@@ -171,7 +193,7 @@ class Model:
             f"Worker died. {cause.summary} Details are in the log and in the model's description.",
             507 if worker.was_killed_outright else 500,
         )
-        self.dispatcher.on_lost(worker, worker.last_started_batch, error, time.monotonic())
+        self.dispatcher.on_lost(worker, worker.last_started_batch, error)
 
     def pool_changed(self) -> None:
         failure, dispatcher = self.pool.load_failure, self.dispatcher
@@ -180,34 +202,29 @@ class Model:
         no_worker = f'Model "{self.name}" has no worker to serve inference request.'
         if failure and self.pool.gave_up and not self.pool.ready:
             dispatcher.refusal = f"{no_worker} It failed to load: {failure.summary}"
-            dispatcher.fail_all(dispatcher.refusal, time.monotonic())
+            dispatcher.fail_all(dispatcher.refusal)
         elif not self.min_workers:
             dispatcher.refusal = f"{no_worker} Add some with PUT /models/{self.name}?min_worker=1."
         else:
             dispatcher.refusal = None
-        dispatcher.refusal = self._closing or dispatcher.refusal
-        self._tick()
-        self._stop_workers_if_unwanted()
+        if self._is_closed:
+            dispatcher.refusal = dispatcher.closing
+        self._tick_soon()
 
     @property
     def _wanted(self) -> int:
-        return 0 if self._closing else self.min_workers
-
-    def _stop_workers_if_unwanted(self) -> None:
-        # Not before the queue is empty: those requests were accepted.
-        if not self.min_workers and self.pool.target and not self.dispatcher.open_jobs:
-            self.pool.scale(0)
+        return 0 if self._is_closed else self.min_workers
 
     def _job_ended(self, job: Job) -> None:
+        if job.withdrawn:
+            self._switchboard.job_withdrawn()
         if job.kind is not wire.Kind.DESCRIBE:
             latency_s = time.monotonic() - job.arrived_at
             queued_s = latency_s if job.queued_s is None else job.queued_s
             self.dispatcher.tallies.latency_s.observe(latency_s)
+            self.dispatcher.tallies.queue_s.observe(queued_s)
             version = job.asked_version or "default"
             self._recorder.request_ended(self.name, version, latency_s, queued_s)
-        if self.dispatcher.refusal and not self.dispatcher.open_jobs:
-            self._idle.set()
-            self._loop.call_soon(self._stop_workers_if_unwanted)
 
     def _handler_raised(self, done: wire.Done, cause: Diagnosis, failed: list[Job]) -> None:
         is_fault = any(reply.status >= 500 for reply in done.replies)
@@ -234,20 +251,18 @@ class Model:
             if (used_mb := worker.memory_bytes >> 20) > limit_mb:
                 self.pool.recycle(worker, f"it holds {used_mb} MB, over maxWorkerMemoryMB")
 
-    def _tick(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer, self._timer_at = None, math.inf
-        self.dispatcher.tick(time.monotonic())
-        self._set_timer()
+    def _tick_soon(self) -> None:
+        if not self._tick_is_due:
+            self._tick_is_due = True
+            self._loop.call_soon(self._tick)
 
-    def _set_timer(self) -> None:
-        # A timer that is merely too early is left alone, so most requests never touch it.
-        if (wake_at := self.dispatcher.wake_at) < self._timer_at:
-            if self._timer:
-                self._timer.cancel()
-            whole_ms = math.ceil(max(0.0, wake_at - time.monotonic()) * 1000)
-            self._timer, self._timer_at = (
-                self._loop.call_later(whole_ms / 1000, self._tick),
-                wake_at,
-            )
+    def _tick(self) -> None:
+        self._tick_is_due = False
+        dispatcher = self.dispatcher
+        dispatcher.tick(time.monotonic())
+        self._alarm.ring_by(dispatcher.wake_at)
+        if not dispatcher.open_jobs:
+            self._idle.set()
+            # Not before the queue is empty: those requests were accepted.
+            if not self.min_workers and self.pool.target:
+                self.pool.scale(0)

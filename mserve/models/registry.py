@@ -1,5 +1,6 @@
 """Which models are served, under which names and versions."""
 
+import asyncio
 import difflib
 from collections.abc import Iterator
 
@@ -10,6 +11,7 @@ from mserve.models.model import Model
 class Registry:
     def __init__(self) -> None:
         self.defaults: dict[str, Model] = {}
+        self.opened = asyncio.Event()  # Every name that start-up will bring is here.
         # Start-up models that could not even be opened: their source and the reason, by name.
         self.unopened: dict[str, tuple[str, str]] = {}
         self._versions: dict[str, dict[str, Model]] = {}
@@ -28,6 +30,14 @@ class Registry:
         if model := self._versions[name].get(version):
             return model
         raise VersionNotFound(f"Model version: {version} does not exist for model: {name}")
+
+    async def find_once_open(self, name: str, version: str | None = None) -> Model:
+        """A request for a model that start-up is still unpacking waits for it."""
+        try:
+            return self.find(name, version)
+        except (ModelNotFound, VersionNotFound):
+            await self.opened.wait()
+            return self.find(name, version)
 
     def versions(self, name: str) -> list[Model]:
         return list(self._versions[self.find(name).name].values())

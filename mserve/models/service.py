@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mserve.config.settings import Settings
-from mserve.errors import ModelNotFound, VersionNotFound
 from mserve.models.manager import Manager
-from mserve.models.model import Model, ModelState
+from mserve.models.model import ModelState
 from mserve.models.saved_state import SavedState
 from mserve.models.sources import name_for
 from mserve.models.startup import Startup, Wanted
@@ -39,14 +38,7 @@ class Service:
         self.workflows = Workflows(self.manager)
         self.state = SavedState(self.manager, self.workflows, settings_to_save)
         self.startup = Startup(self.manager, self.workflows, self.state, wanted)
-
-    async def find(self, name: str, version: str | None = None) -> Model:
-        """A request for a model that start-up is still unpacking waits for it."""
-        try:
-            return self.registry.find(name, version)
-        except (ModelNotFound, VersionNotFound):
-            await self.startup.opened.wait()
-            return self.registry.find(name, version)
+        self.find = self.registry.find_once_open
 
     def health(self) -> Health:
         loading = [item.name or name_for(item.url) for item in self.startup.opening]

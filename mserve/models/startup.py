@@ -67,7 +67,7 @@ class Startup:
     def __init__(
         self, manager: Manager, workflows: Workflows, state: SavedState, wanted: Wanted
     ) -> None:
-        self.opened = asyncio.Event()  # Every name that start-up will bring is in the registry.
+        self.opened = manager.registry.opened
         self.reloader: Reloader | None = None
         self.opening = list(wanted.snapshot.models)
         self._manager = manager

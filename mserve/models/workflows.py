@@ -7,6 +7,8 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import msgspec
+
 from mserve.errors import Conflict, InvalidModel, ServeError, WorkflowNotFound
 from mserve.models.answer import Answer
 from mserve.models.manager import Manager
@@ -59,6 +61,8 @@ class Workflow:
                     message = f'Workflow "{self.name}" failed at {node}: {error}'
                     raise ServeError(message, min(error.status, 500)) from error
                 retries_left -= 1
+                # Its worker may still hold the last attempt, and knows requests by their ids.
+                request = msgspec.structs.replace(request, id=f"{request.id}+")
 
     @contextlib.contextmanager
     def _in_flight(self) -> Iterator[None]:
@@ -151,7 +155,7 @@ def _read(source: Source, name: str | None) -> Workflow:
 async def _ask(model: Model, request: Request, timeout_ms: int) -> bytes:
     try:
         async with asyncio.timeout(timeout_ms / 1000 or None):
-            with Answer(model, request) as answer:
+            with Answer(model, request, nested=True) as answer:
                 reply = await answer.whole()
     except TimeoutError:
         raise ServeError(f"It did not answer within its timeout-ms of {timeout_ms}.") from None

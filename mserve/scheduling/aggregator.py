@@ -37,7 +37,7 @@ class Aggregator:
         return True
 
     def saw_callers(self, count: int) -> None:
-        """Told how many requests are queued or running whenever one arrives."""
+        """Told regularly how many requests are queued or running."""
         if count > self._enough:
             self._enough = self._batch_size
 

@@ -1,27 +1,28 @@
-"""One model's traffic: admits requests, hands batches to workers, and ends each request once."""
+"""One model's traffic: admits each request, and sees to it that it ends exactly once."""
 
 import itertools
 import math
-from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 
 from mserve.config.model_settings import ModelSettings
 from mserve.errors import DeadlineExceeded, ServeError, Unavailable
 from mserve.metrics.tallies import ModelTallies
 from mserve.scheduling import retry
-from mserve.scheduling.aggregator import Aggregator
+from mserve.scheduling.assigner import Assigner
 from mserve.scheduling.job import Job, Outcome
-from mserve.scheduling.queue import JobQueue
-from mserve.scheduling.sequences import Sequences, lost_sequence
+from mserve.scheduling.sequences import lost_sequence
 from mserve.scheduling.slot import Slot, Worker
-from mserve.wire import Batch, Cancel, Done, Kind, Parts, Reply, Request
+from mserve.wire import Abandon, Cancel, Done, Parts, Reply
 
 # An async worker times out its own requests. It is ended only if it fails to do even that.
 _ASYNC_GRACE_S = 2.0
 
 
 class Dispatcher:
-    """Its owner reports what has happened, and calls `tick` no later than `wake_at`."""
+    """Its owner reports each event, and calls `tick` soon after and again by `wake_at`.
+
+    Only `tick` sends batches, so a burst of events costs one round of decisions.
+    """
 
     def __init__(
         self,
@@ -32,35 +33,28 @@ class Dispatcher:
         on_end: Callable[[Job], None],
     ) -> None:
         self.tallies = ModelTallies()
-        self.refusal: str | None = None  # While set, new requests are turned away with it.
-        self.open_jobs: OrderedDict[Job, None] = OrderedDict()
+        self.refusal: str | None = None  # While set, every new request is turned away with it.
+        self.closing: str | None = None  # The same, but steps of accepted requests still pass.
+        self.open_jobs: dict[Job, None] = {}  # In order of arrival.
 
         self._name = name
-        self._on_end = on_end
         self._settings = settings
         self._max_queue_bytes = max_queue_bytes
         self._sequence_end_header = sequence_end_header.lower()
-        concurrent = settings.async_communication
-        self._batch_size = 1 if concurrent else settings.batch_size
-        self._concurrency = settings.max_concurrency if concurrent else 1
-        self._silence_s = settings.response_timeout_s + concurrent * _ASYNC_GRACE_S
+        self._on_end = on_end
+        self._silence_s = (
+            settings.response_timeout_s + settings.async_communication * _ASYNC_GRACE_S
+        )
         self._deadline_s = settings.client_timeout_ms / 1000 or math.inf
-        self._sends_ahead = not (concurrent or settings.continuous_batching)
-
-        self._slots: dict[Worker, Slot] = {}
-        self._queue = JobQueue()
-        self._aggregator = self._new_aggregator()
-        self._retries: deque[list[Job]] = deque()
-        self._sequences = Sequences(settings) if settings.sequence_batching else None
-        self._batch_ids = itertools.count(1)
+        self._assigner = Assigner(settings, self.tallies)
+        self._slots = self._assigner.slots
+        self._queue = self._assigner.queue
+        self._sequences = self._assigner.sequences
+        self._open_rows = 0
 
     @property
     def waiting(self) -> int:
-        """How many requests are not with a worker."""
-        queues = {self._queue, *(slot.queue for slot in self._slots.values())}
-        held = self._sequences.waiting if self._sequences else 0
-        retries = sum(not job.ended for group in self._retries for job in group)
-        return sum(len(queue.jobs) for queue in queues) + held + retries
+        return self._assigner.waiting
 
     @property
     def wake_at(self) -> float:
@@ -71,67 +65,89 @@ class Dispatcher:
             soonest = min(soonest, slot.aggregator.send_at, self._overdue_at(slot))
         return soonest
 
-    # What callers do.
-
-    def submit(self, job: Job, now: float) -> None:
-        """Accept a job, or raise the reason why not."""
-        self._admit(job)
-        if self._sequences and job.sequence_id is not None:
-            self._sequences.add(job.sequence_id, job, max(1, len(self._slots)), now)
-        else:
-            self._queue.add(job)
-        self.open_jobs[job] = None
-        self._aggregator.saw_callers(len(self.open_jobs))
-        self._dispatch(now)
-
-    def cancel(self, job: Job, now: float) -> None:
-        """The caller has left. If the job has not started, it never will."""
-        if not job.ended:
-            self._withdraw(job)
-            self._dispatch(now)
-
-    def fail_all(self, message: str, now: float) -> None:
-        for job in list(self.open_jobs):
-            self._withdraw(job)
-            job.on_outcome(Unavailable(message))
-        self._dispatch(now)
+    def jobs_in(self, worker: Worker, batch_id: int) -> list[Job]:
+        slot = self._slots.get(worker)
+        return slot.running.get(batch_id, []) if slot else []
 
     def tick(self, now: float) -> None:
-        expired = itertools.takewhile(
-            lambda job: job.arrived_at + self._deadline_s <= now, self._jobs_with_a_deadline()
-        )
-        for job in list(expired):
-            self._withdraw(job)
-            job.on_outcome(self._deadline_exceeded(job))
+        if self._deadline_s != math.inf:
+            self._expire(now)
         for slot in self._slots.values():
             if self._overdue_at(slot) <= now:
                 slot.overdue_batch = next(iter(slot.running))
                 slot.worker.abort()
         if self._sequences:
             self._sequences.expire(now)
-        self._dispatch(now)
+        self._assigner.hurry = bool(self.refusal or self.closing)
+        self._assigner.aggregator.saw_callers(self._open_rows)
+        self._assigner.assign(now)
+
+    # What callers do.
+
+    def submit(self, job: Job) -> None:
+        """Accept a job, or raise the reason why not."""
+        if refusal := self.refusal or (None if job.nested else self.closing):
+            raise Unavailable(refusal)
+        request, queue = job.request, self._queue
+        job.size_bytes = len(request.body) if request.body else 0
+        if request.fields:
+            job.size_bytes += sum(map(len, request.fields.values()))
+        if (
+            len(queue.jobs) >= self._settings.job_queue_size
+            or queue.size_bytes + job.size_bytes > self._max_queue_bytes
+            or self._settings.use_job_ticket
+        ):
+            self._require_room(job)
+        if self._sequences and job.sequence_id is not None:
+            self._sequences.add(job.sequence_id, job, max(1, len(self._slots)), job.arrived_at)
+        else:
+            queue.add(job)
+        self.open_jobs[job] = None
+        self._open_rows += job.rows
+
+    def cancel(self, job: Job) -> None:
+        """End a job wherever it is, without an answer. If it has not started, it never will."""
+        if job.ended:
+            return
+        job.withdrawn = True
+        self._close(job)
+        self._queue.discard(job)
+        if self._sequences and job.sequence_id is not None:
+            self._sequences.discard(job.sequence_id, job)
+        for slot in self._slots.values():
+            if job in slot.paused:
+                slot.paused.remove(job)
+                slot.worker.send(Abandon(job.request.id))
+            for batch_id, jobs in (
+                slot.running.items() if self._settings.async_communication else ()
+            ):
+                if job in jobs:
+                    slot.worker.send(Cancel(batch_id))
+
+    def fail_all(self, message: str) -> None:
+        for job in list(self.open_jobs):
+            self.cancel(job)
+            job.on_outcome(Unavailable(message))
 
     # What workers do.
 
-    def add_worker(self, worker: Worker, now: float) -> None:
-        if self._sequences:
-            self._slots[worker] = Slot(worker, JobQueue(), self._new_aggregator())
-        else:
-            self._slots[worker] = Slot(worker, self._queue, self._aggregator)
-        self._dispatch(now)
+    def add_worker(self, worker: Worker) -> None:
+        self._assigner.add_worker(worker)
 
-    def retire_worker(self, worker: Worker, now: float) -> None:
+    def retire_worker(self, worker: Worker) -> None:
         """Give it nothing new, and dismiss it once it has finished what it has."""
-        self._slots[worker].retiring = True
-        self._dispatch(now)
+        if slot := self._slots.get(worker):
+            slot.retiring = True
+
+    def forget_workers(self) -> None:
+        self._slots.clear()
 
     def on_parts(self, worker: Worker, parts: Parts, now: float) -> None:
-        slot = self._slots[worker]
         # A handler's own thread may still be streaming after its batch has ended.
-        if jobs := slot.running.get(parts.batch_id):
+        if jobs := self.jobs_in(worker, parts.batch_id):
             for reply in parts.replies:
                 if not jobs[reply.index].ended:
-                    slot.active_at = now
+                    self._slots[worker].active_at = now
                     self._answer(jobs[reply.index], reply)
 
     def on_done(self, worker: Worker, done: Done, now: float) -> list[Job]:
@@ -139,22 +155,24 @@ class Dispatcher:
         slot = self._slots[worker]
         jobs = slot.running.pop(done.batch_id)
         slot.finished_batch(done.seconds, now)
-        retried: set[Job] = set()
-        failed: list[Job] = []
+        replies, failed = done.replies, []
         if done.suspects:
             suspects = [jobs[index] for index in done.suspects]
             retried = self._retry(retry.after_exception(suspects))
             failed = [job for job in suspects if not (job in retried or job.ended)]
-        for reply in done.replies:
+            replies = [reply for reply in replies if jobs[reply.index] not in retried]
+        for reply in replies:
             job = jobs[reply.index]
-            if not (job.ended or job in retried):
+            job.handler_s += done.seconds
+            if reply.paused:
+                self._pause(slot, job)
+            elif not job.ended:
                 self._answer(job, reply)
                 if not reply.final:
                     slot.kept.append(job)
-        self._dispatch(now)
         return failed
 
-    def on_lost(self, worker: Worker, last_started: int, error: ServeError, now: float) -> None:
+    def on_lost(self, worker: Worker, last_started: int, error: ServeError) -> None:
         """A worker has ended. Its requests run again, or else fail with `error`."""
         slot = self._slots.pop(worker, None)
         if slot is None:
@@ -168,141 +186,36 @@ class Dispatcher:
         else:  # The overdue batch finished at the last moment, and these are blameless.
             groups = retry.one_at_a_time(begun)
 
+        # These never reached the handler, so they go back even where replays are off.
         untouched = [[job for job in jobs if retry.is_replayable(job)] for jobs in unbegun]
-        self._retries.extendleft(reversed(untouched))
-        spared = self._retry(groups).union(*untouched)
-        for job in itertools.chain(*slot.running.values(), slot.kept):
+        self._assigner.retries.extendleft(reversed(untouched))
+        spared = self._retry(groups + retry.one_at_a_time(slot.paused)).union(*untouched)
+        for job in itertools.chain(*slot.running.values(), slot.kept, slot.paused):
             if not (job.ended or job in spared):
                 self._end(job, error)
         for job in self._sequences.lose(slot) if self._sequences else ():
             self._end(job, lost_sequence(job.sequence_id))
-        self._dispatch(now)
 
-    # Admission.
-
-    def _admit(self, job: Job) -> None:
-        if self.refusal:
-            raise Unavailable(self.refusal)
-        queue = self._queue
-        if self._settings.use_job_ticket and not any(map(self._is_free, self._slots.values())):
-            raise Unavailable(
-                f'Every worker of model "{self._name}" is busy, and useJobTicket forbids queueing.'
-            )
-        # A batch that a free worker is waiting to fill does not count as a backlog.
-        if len(queue.jobs) >= self._settings.job_queue_size and not self._aggregator.is_waiting:
-            raise self._queue_full(f"{len(queue.jobs)} requests", "job_queue_size")
-        if queue.jobs and queue.size_bytes + job.size_bytes > self._max_queue_bytes:
-            raise self._queue_full(f"{queue.size_bytes:,} bytes", "job_queue_bytes")
-
-    def _queue_full(self, holding: str, setting: str) -> Unavailable:
-        self.tallies.refused += 1
-        return Unavailable(
-            f'The queue of model "{self._name}" is full, with {holding}. '
-            f"Try again shortly, add workers, or raise {setting}."
-        )
-
-    # Handing out work.
-
-    def _dispatch(self, now: float) -> None:
-        slots = self._slots.values()
-        if self._sequences:
-            self._sequences.release(slots, now)
-        while any(self._feed(slot, now) for slot in sorted(slots, key=_batches_running)):
-            pass
-        for slot in list(slots):
-            if slot.aggregator.is_waiting and not self._is_gathering(slot.queue):
-                slot.aggregator.stop_waiting()
-            if slot.retiring and not (slot.running or self._holds_sequences(slot)):
-                del self._slots[slot.worker]
-                slot.worker.dismiss()
-
-    def _feed(self, slot: Slot, now: float) -> bool:
-        """Send this worker one batch, if it should have one now."""
-        if slot.isolated or slot.overdue_batch is not None:
-            return False
-        jobs = self._next_step(slot) or self._next_retry(slot) or self._next_batch(slot, now)
-        if not jobs:
-            return False
-        for job in jobs:
-            if job.queued_s is None:
-                job.queued_s = now - job.arrived_at
-                self.tallies.queue_s.observe(job.queued_s)
-        self.tallies.batch_size.observe(len(jobs))
-        if not slot.running:
-            slot.active_at = now
-        batch_id = next(self._batch_ids)
-        slot.running[batch_id] = jobs
-        slot.worker.send(Batch(batch_id, jobs[0].kind, [_to_send(job) for job in jobs]))
-        return True
-
-    def _next_step(self, slot: Slot) -> list[Job]:
-        """Continuous batching: the unfinished requests, and newcomers for the free places."""
-        if not slot.kept:
-            return []
-        jobs, slot.kept = [job for job in slot.kept if not job.ended], []
-        if jobs and self._takes_new_work(slot) and not self._retries:
-            jobs += slot.queue.take(self._batch_size - len(jobs), jobs[0].kind)
-        return jobs
-
-    def _next_retry(self, slot: Slot) -> list[Job]:
-        while self._retries and not (slot.running or slot.retiring):
-            if jobs := [job for job in self._retries.popleft() if not job.ended]:
-                slot.isolated = True
-                return jobs
-        return []
-
-    def _next_batch(self, slot: Slot, now: float) -> list[Job]:
-        if self._retries or not self._takes_new_work(slot):
-            return []
-        # With sequences each worker has its own queue, and the shared one holds the rest.
-        queue = self._queue if self._queue.jobs else slot.queue
-        waiting = len(queue.jobs)
-        if not waiting:
-            return []
-        kind = queue.next_kind
-        if len(slot.running) >= self._concurrency:
-            goes = self._sends_ahead and waiting >= self._batch_size and slot.has_room_ahead(now)
-        elif kind is Kind.DESCRIBE or self.refusal or queue is not slot.queue:
-            goes = True
+    def _require_room(self, job: Job) -> None:
+        assigner, queue = self._assigner, self._queue
+        self.tick(job.arrived_at)  # A free worker may yet make some.
+        # A batch that a free worker is waiting to fill is no backlog.
+        if len(queue.jobs) >= self._settings.job_queue_size and not assigner.aggregator.is_waiting:
+            problem = f"is full, with {len(queue.jobs)} requests. Raise job_queue_size"
+        elif queue.jobs and queue.size_bytes + job.size_bytes > self._max_queue_bytes:
+            problem = f"is full, with {queue.size_bytes:,} bytes. Raise job_queue_bytes"
+        elif self._settings.use_job_ticket and not assigner.has_free_worker:
+            problem = "takes no request while every worker is busy. Turn off useJobTicket"
         else:
-            goes = slot.aggregator.should_send(waiting, now)
-        return queue.take(1 if kind is Kind.DESCRIBE else self._batch_size, kind) if goes else []
-
-    def _takes_new_work(self, slot: Slot) -> bool:
-        return not slot.retiring or self._holds_sequences(slot)
-
-    def _holds_sequences(self, slot: Slot) -> bool:
-        # A model that is closing admits no more requests, so only the queued ones matter.
-        if self._sequences is None or (self.refusal and not self.open_jobs):
-            return False
-        return self._sequences.count_on(slot) > 0
-
-    def _is_free(self, slot: Slot) -> bool:
-        return (
-            len(slot.running) < self._concurrency
-            and not slot.isolated
-            and slot.overdue_batch is None
-            and self._takes_new_work(slot)
+            return
+        self.tallies.refused += 1
+        raise Unavailable(
+            f'The queue of model "{self._name}" {problem}, add workers, or try again shortly.'
         )
-
-    def _is_gathering(self, queue: JobQueue) -> bool:
-        if self._retries or not queue.jobs:
-            return False
-        return any(slot.queue is queue and self._is_free(slot) for slot in self._slots.values())
-
-    def _new_aggregator(self) -> Aggregator:
-        # A continuous batch is joined at its next step, so nobody need wait for company.
-        delay_ms = 0 if self._settings.continuous_batching else self._settings.max_batch_delay_ms
-        return Aggregator(self._batch_size, delay_ms / 1000)
-
-    # Endings.
 
     def _answer(self, job: Job, reply: Reply) -> None:
         if self._sequences:
-            for name, value in reply.headers.items():
-                if name.lower() == self._sequence_end_header:
-                    for sequence_id in value.split(";"):
-                        self._sequences.close(sequence_id.strip())
+            self._sequences.close_those_named(reply.headers, self._sequence_end_header)
         if reply.error is not None:
             self._end(job, ServeError(reply.error, reply.status))
         elif reply.final:
@@ -311,6 +224,14 @@ class Dispatcher:
             job.streamed = True
             job.on_outcome(reply)
 
+    def _pause(self, slot: Slot, job: Job) -> None:
+        if job.ended:
+            slot.worker.send(Abandon(job.request.id))
+        elif slot.resumed_last:  # One at a time, so that only one holds working memory.
+            slot.paused.appendleft(job)
+        else:
+            slot.paused.append(job)
+
     def _end(self, job: Job, outcome: Outcome) -> None:
         self._close(job)
         job.on_outcome(outcome)
@@ -318,24 +239,13 @@ class Dispatcher:
     def _close(self, job: Job) -> None:
         job.ended = True
         del self.open_jobs[job]
+        self._open_rows -= job.rows
         self._on_end(job)
-
-    def _withdraw(self, job: Job) -> None:
-        """End a job wherever it is, without an answer."""
-        self._close(job)
-        self._queue.discard(job)
-        if self._sequences and job.sequence_id is not None:
-            self._sequences.discard(job.sequence_id, job)
-        if self._settings.async_communication:
-            for slot in self._slots.values():
-                for batch_id, jobs in slot.running.items():
-                    if job in jobs:
-                        slot.worker.send(Cancel(batch_id))
 
     def _retry(self, groups: list[list[Job]]) -> set[Job]:
         if not self._settings.replay_requests:
             return set()
-        self._retries.extendleft(reversed(groups))
+        self._assigner.retries.extendleft(reversed(groups))
         retried = set(itertools.chain(*groups))
         self.tallies.retries += len(retried)
         return retried
@@ -347,19 +257,16 @@ class Dispatcher:
     def _jobs_with_a_deadline(self) -> Iterator[Job]:
         return (job for job in self.open_jobs if not job.streamed)
 
-    def _deadline_exceeded(self, job: Job) -> DeadlineExceeded:
-        where = "still queued" if job.queued_s is None else f"queued for {job.queued_s:.3f} s"
-        return DeadlineExceeded(
-            f'Model "{self._name}" did not answer within its clientTimeoutInMills of '
-            f"{self._settings.client_timeout_ms:g}. The request was {where}."
-        )
+    def _expire(self, now: float) -> None:
+        def is_late(job: Job) -> bool:
+            return job.arrived_at + self._deadline_s <= now
 
-
-def _batches_running(slot: Slot) -> int:
-    return len(slot.running)
-
-
-def _to_send(job: Job) -> Request:
-    """After its first step of continuous batching, a request comes back without its input."""
-    request = job.request
-    return Request(request.id, headers=request.headers) if job.streamed else request
+        for job in list(itertools.takewhile(is_late, self._jobs_with_a_deadline())):
+            where = "still queued" if job.queued_s is None else f"queued for {job.queued_s:.3f} s"
+            self.cancel(job)
+            job.on_outcome(
+                DeadlineExceeded(
+                    f'Model "{self._name}" did not answer within its clientTimeoutInMills of '
+                    f"{self._settings.client_timeout_ms}. The request was {where}."
+                )
+            )

@@ -1,7 +1,8 @@
 """A request's record inside the server, from its arrival to its one ending."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable
+
+import msgspec
 
 from mserve.errors import ServeError
 from mserve.wire import Kind, Reply, Request
@@ -9,8 +10,7 @@ from mserve.wire import Kind, Reply, Request
 Outcome = Reply | ServeError
 
 
-@dataclass(eq=False, slots=True)
-class Job:
+class Job(msgspec.Struct, eq=False):
     request: Request
     # Gets any streamed parts and then one final reply or error, unless the job is cancelled.
     # It runs inside the dispatcher, so it must not call back into it.
@@ -19,14 +19,14 @@ class Job:
     kind: Kind = Kind.PREDICT
     sequence_id: str | None = None
     asked_version: str | None = None  # None for the default version. Metrics tell them apart.
+    nested: bool = False  # It is a step of a request that the server has already accepted.
+    rows: int = 1  # How much of a batch it takes.
+    batch_key: Hashable = None  # Only jobs with equal keys share a batch.
 
-    size_bytes: int = field(init=False)
+    size_bytes: int = 0
     queued_s: float | None = None  # Known once it has been sent to a worker.
+    handler_s: float = 0.0
     streamed: bool = False
     workers_killed: int = 0
     ended: bool = False
-
-    def __post_init__(self) -> None:
-        self.size_bytes = len(self.request.body or b"")
-        if self.request.fields:
-            self.size_bytes += sum(map(len, self.request.fields.values()))
+    withdrawn: bool = False  # It ended without the handler's answer.

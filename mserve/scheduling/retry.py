@@ -4,7 +4,7 @@ Each function takes the requests that were in the handler together, abandoned on
 any of them may be the cause. It returns the groups to run again; every other request fails.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from mserve.scheduling.job import Job
 
@@ -37,5 +37,5 @@ def after_timeout(jobs: Sequence[Job]) -> list[list[Job]]:
     return [] if len(jobs) == 1 else one_at_a_time(jobs)
 
 
-def one_at_a_time(jobs: Sequence[Job]) -> list[list[Job]]:
+def one_at_a_time(jobs: Iterable[Job]) -> list[list[Job]]:
     return [[job] for job in jobs if is_replayable(job)]

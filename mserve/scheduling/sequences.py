@@ -6,7 +6,7 @@ of each other's batches. The rest wait here.
 
 import math
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from mserve.config.model_settings import ModelSettings
@@ -21,6 +21,7 @@ _MAX_LOST_REMEMBERED = 10_000
 class _Sequence:
     began_at: float
     used_at: float
+    closed: bool = False
     slot: Slot | None = None
     current: Job | None = None
     waiting: list[Job] = field(default_factory=list)
@@ -72,8 +73,10 @@ class Sequences:
                 sequence.current, sequence.used_at = None, now
             if sequence.current or not sequence.waiting:
                 continue
-            sequence.slot = sequence.slot or min(accepting, key=self.count_on, default=None)
+            sequence.slot = sequence.slot or min(accepting, key=self._count_on, default=None)
             if sequence.slot:
+                if sequence.closed:
+                    sequence.closed, sequence.began_at = False, now
                 sequence.current = sequence.waiting.pop(0)
                 sequence.slot.queue.add(sequence.current)
 
@@ -84,10 +87,12 @@ class Sequences:
             if sequence.slot:
                 sequence.slot.queue.discard(job)
 
-    def close(self, sequence_id: str) -> None:
-        """The handler has ended this sequence. Requests that still wait begin a new one."""
-        if sequence := self._open.get(sequence_id):
-            sequence.began_at = -math.inf
+    def close_those_named(self, headers: Mapping[str, str], end_header: str) -> None:
+        """A handler ends sequences through a header. Requests that still wait begin a new one."""
+        ids = ";".join(value for name, value in headers.items() if name.lower() == end_header)
+        for sequence_id in ids.split(";"):
+            if sequence := self._open.get(sequence_id.strip()):
+                sequence.closed = True
 
     def expire(self, now: float) -> None:
         for sequence_id, sequence in list(self._open.items()):
@@ -108,13 +113,19 @@ class Sequences:
             self._lost.popitem(last=False)
         return orphans
 
-    def count_on(self, slot: Slot) -> int:
+    def holds(self, slot: Slot, *, busy_only: bool) -> bool:
+        return any(
+            sequence.slot is slot and not (busy_only and sequence.current is None)
+            for sequence in self._open.values()
+        )
+
+    def _count_on(self, slot: Slot) -> int:
         return sum(sequence.slot is slot for sequence in self._open.values())
 
     def _expiry(self, sequence: _Sequence) -> float:
         if sequence.current or sequence.waiting:
             return math.inf
-        if sequence.began_at == -math.inf:
+        if sequence.closed:
             return -math.inf
         return min(sequence.used_at + self._idle_s, sequence.began_at + self._total_s)
 

@@ -1,6 +1,7 @@
 """What the dispatcher knows about one worker."""
 
 import math
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -33,6 +34,8 @@ class Slot:
 
     running: dict[int, list[Job]] = field(default_factory=dict)  # By batch id, oldest first.
     kept: list[Job] = field(default_factory=list)  # Between two steps of continuous batching.
+    paused: deque[Job] = field(default_factory=deque)  # Between two `Steps`.
+    resumed_last: bool = False
     isolated: bool = False  # It runs a retry, which nothing may join.
     retiring: bool = False
     overdue_batch: int | None = None

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Callable
-from typing import cast
+from typing import Any, Generic, TypeVar, cast
 
 from mserve import wire
 
@@ -12,11 +12,14 @@ from mserve import wire
 _SOCKET_BUFFER_BYTES = 4 << 20
 
 
-class Link(asyncio.Protocol):
-    def __init__(self, on_message: Callable[[wire.FromWorker], None]) -> None:
+M = TypeVar("M")
+
+
+class Link(asyncio.Protocol, Generic[M]):
+    def __init__(self, incoming: Any, on_message: Callable[[M], None]) -> None:
         self._loop = asyncio.get_running_loop()
         self._on_message = on_message
-        self._frames = wire.FrameReader[wire.FromWorker](wire.FromWorker)
+        self._frames = wire.FrameReader[M](incoming)
         self._outgoing = bytearray()
         self._transport: asyncio.Transport | None = None
         self._socket, self.far_end = socket.socketpair()
@@ -27,7 +30,9 @@ class Link(asyncio.Protocol):
     async def open(self) -> None:
         await self._loop.create_unix_connection(lambda: self, sock=self._socket)
 
-    def send(self, message: wire.ToWorker) -> None:
+    def send(self, message: wire.Message) -> None:
+        if self.closed.done():
+            return
         # Whatever one turn of the event loop sends leaves in one write (benchmark: `echo`).
         if not self._outgoing:
             self._loop.call_soon(self._flush)

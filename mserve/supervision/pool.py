@@ -29,6 +29,8 @@ class PoolOwner(Protocol):
 
     def worker_answered(self, worker: WorkerProcess, result: wire.Parts | wire.Done) -> None: ...
 
+    def worker_called(self, worker: WorkerProcess, call: wire.CallModel) -> None: ...
+
     def worker_retiring(self, worker: WorkerProcess) -> None:
         """Dismiss it once its work is done."""
 
@@ -88,12 +90,11 @@ class Pool:
         while not condition():
             await self._changed.wait()
 
-    async def close(self, grace_s: float) -> None:
+    async def close(self) -> None:
+        """Nobody waits for an answer any more, so a worker that is still busy is killed."""
         self.scale(0)
-        if self.workers:
-            await asyncio.wait(self.workers.values(), timeout=grace_s)
         for worker in self.workers:
-            worker.kill(Diagnosis("The model was stopped before the handler had finished."))
+            worker.dismiss()
         await self.until(lambda: not self.workers)
         self._supervisor.release(self)
 
@@ -124,7 +125,9 @@ class Pool:
         load = msgspec.structs.replace(self._load, gpu_id=gpu_id, threads=threads)
         try:
             number = self._supervisor.free_number()
-            worker = WorkerProcess(number, load, self._owner.worker_answered)
+            worker = WorkerProcess(
+                number, load, self._owner.worker_answered, self._owner.worker_called
+            )
         except OSError as error:
             self._load_failed(_cannot_start(error))
             return []

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_PROGRESS_S = 5.0
 _LATER_PROGRESS_S = 15.0
-_EXIT_GRACE_S = 5.0
+_EXIT_GRACE_S = 3.0
 _DUMP_WAIT_S = 0.05
 _DUMP_WAITS = 20
 
@@ -44,6 +44,7 @@ class WorkerProcess:
         number: int,
         load: wire.Load,
         on_result: Callable[["WorkerProcess", wire.Parts | wire.Done], None],
+        on_call: Callable[["WorkerProcess", wire.CallModel], None],
     ) -> None:
         self.number = number
         self.name = f"W-{number}-{load.name}_{load.version}"
@@ -66,11 +67,15 @@ class WorkerProcess:
         self._last_words: Diagnosis | None = None
         self._child = Child()
         with contextlib.ExitStack() as resources:
-            self._link = resources.enter_context(contextlib.closing(Link(self._on_message)))
+            self._link = Link(wire.FromWorker, self._on_message)
+            resources.callback(self._link.close)
+            self._calls = Link[wire.CallModel](wire.CallModel, lambda call: on_call(self, call))
+            resources.callback(self._calls.close)
             self._black_box = resources.enter_context(contextlib.closing(BlackBox()))
             self._output = resources.enter_context(contextlib.closing(OutputPipe(self.name)))
             self._resources = resources.pop_all()
         self.send = self._link.send
+        self.answer_call = self._calls.send
         self.send(load)
 
     @property
@@ -92,12 +97,14 @@ class WorkerProcess:
         """Fork the process and wait until it can serve. Returns the reason if it cannot."""
         began = time.monotonic()
         try:
-            fds = (self._link.far_end.fileno(), self._output.write_fd, self._black_box.fd)
-            self._child = template.fork(fds)
+            sockets = (self._link.far_end.fileno(), self._calls.far_end.fileno())
+            self._child = template.fork((*sockets, self._output.write_fd, self._black_box.fd))
         finally:
             self._link.far_end.close()
+            self._calls.far_end.close()
             os.close(self._output.write_fd)
         await self._link.open()
+        await self._calls.open()
 
         pause_s = _FIRST_PROGRESS_S
         while not await self._until(self._ready, min(pause_s, timeout_s - self.load_s)):
@@ -118,7 +125,7 @@ class WorkerProcess:
         """Wait until the worker is gone. Returns the reason, unless it was dismissed."""
         await self._until(self._must_end)
         if self.dismissed:
-            self._link.hang_up()
+            self._link.hang_up()  # An idle worker exits at once, after its `atexit` functions.
             await asyncio.wait([self._child.exit_code], timeout=_EXIT_GRACE_S)
             return None
         if self._must_end.done():
@@ -146,10 +153,6 @@ class WorkerProcess:
     def dismiss(self) -> None:
         self.dismissed = True
         self.abort()
-
-    def kill(self, reason: Diagnosis) -> None:
-        self._last_words = reason
-        self._child.kill()
 
     async def _until(self, event: asyncio.Future[None], timeout_s: float | None = None) -> bool:
         """Wait for an event, or for the worker's end. False means that time ran out."""

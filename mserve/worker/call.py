@@ -11,8 +11,10 @@ from mserve.worker.decoding import Decoding, decode
 from mserve_handlers.context import Context, RequestProcessor
 from mserve_handlers.diagnosis import Diagnosis, diagnose
 from mserve_handlers.errors import PredictionException
+from mserve_handlers.steps import Steps
 
 Send = Callable[[wire.FromWorker], None]
+Paused = dict[str, tuple[Steps, RequestProcessor]]  # By request id.
 
 # After one of these, every later use of the device in this process fails too.
 _LASTING_DEVICE_ERRORS = (
@@ -34,7 +36,13 @@ class WorkerBroken(Exception):
 
 class Call:
     def __init__(
-        self, batch: wire.Batch, load: wire.Load, decoding: Decoding, context: Context, send: Send
+        self,
+        batch: wire.Batch,
+        load: wire.Load,
+        decoding: Decoding,
+        context: Context,
+        send: Send,
+        paused: Paused,
     ) -> None:
         self.active_at = self._started_at = time.perf_counter()
         self.context = context
@@ -62,16 +70,21 @@ class Call:
             self._indexes.append(index)
             self._flaws.append(flaw)
             self._requests.append(RequestProcessor(headers))
+        self._ids = request_ids.copy()
+        self._paused = paused
+        self.resumed: Steps | None = None
+        if paused and request_ids and request_ids[0] in paused:
+            self.resumed, self._requests[0] = paused.pop(request_ids[0])
         context.request_ids = context.metrics.request_ids = request_ids
         context.request_processor = self._requests.copy()
         context.send_parts = self._send_parts
-        self._steps = load.continuous and batch.kind is not wire.Kind.DESCRIBE
+        self._continuous = load.continuous and batch.kind is not wire.Kind.DESCRIBE
 
     def returned(self, results: Any) -> wire.Done:
         """Raises if the results as a whole are unusable."""
         _check_results(results, len(self._indexes))
         replies = [self._encode(row, result) for row, result in enumerate(results)]
-        if self._steps and (criteria := self.context.stopping_criteria):
+        if self._continuous and (criteria := self.context.stopping_criteria):
             for reply, result, has_stopped in zip(replies, results, criteria, strict=False):
                 if reply.error is None and (stopped := has_stopped(result)) is not None:
                     reply.final = bool(stopped)
@@ -96,6 +109,9 @@ class Call:
         return wire.Done(self._batch_id, replies + self._undecodable, seconds, samples)
 
     def _encode(self, row: int, result: Any) -> wire.Reply:
+        if type(result) is Steps:
+            self._paused[self._ids[row]] = (result, self._requests[row])
+            return wire.Reply(self._indexes[row], 200, final=False, paused=True)
         limit = self._load.max_response_bytes
         return encoding.encode(self._indexes[row], result, self._requests[row], limit)
 
@@ -144,4 +160,5 @@ def _failure(index: int, flaw: str, error: BaseException, diagnosis: Diagnosis) 
         return encoding.failure(index, 507, f"Out of resources: {summary}")
     if flaw:
         return encoding.failure(index, 400, flaw)
-    return encoding.failure(index, 503, f"Prediction failed: {summary}")
+    fix = f" Fix: {diagnosis.remedy}" if diagnosis.remedy else ""
+    return encoding.failure(index, 503, f"Prediction failed: {summary}{fix}")

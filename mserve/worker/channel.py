@@ -1,24 +1,30 @@
-"""The worker's end of its socket to the frontend."""
+"""The worker's end of a socket to the frontend."""
 
+import mmap
 import socket
 import threading
 from collections import deque
+from typing import Any, Generic, TypeVar
 
 from mserve import wire
 
 _READ_BYTES = 1 << 20
 
 
-class Channel:
-    def __init__(self, sock: socket.socket) -> None:
-        sock.setblocking(True)
-        self._socket = sock
-        self._buffer = memoryview(bytearray(_READ_BYTES))
-        self._frames = wire.FrameReader[wire.ToWorker](wire.ToWorker)
-        self._received: deque[wire.ToWorker] = deque()
+M = TypeVar("M")
+
+
+class Channel(Generic[M]):
+    def __init__(self, fd: int, incoming: Any) -> None:
+        self._socket = socket.socket(fileno=fd)
+        self._socket.setblocking(True)
+        self._socket.set_inheritable(False)
+        self._buffer = memoryview(mmap.mmap(-1, _READ_BYTES, mmap.MAP_PRIVATE))  # Free until used.
+        self._frames = wire.FrameReader[M](incoming)
+        self._received: deque[M] = deque()
         self._sending = threading.Lock()  # Handlers stream from their own threads.
 
-    def receive(self) -> wire.ToWorker | None:
+    def receive(self) -> M | None:
         """Wait for the next message. None means that the worker should exit."""
         while not self._received:
             count = self._socket.recv_into(self._buffer)
@@ -27,7 +33,7 @@ class Channel:
             self._received.extend(self._frames.feed(self._buffer[:count]))
         return self._received.popleft()
 
-    def send(self, message: wire.FromWorker) -> None:
+    def send(self, message: wire.Message) -> None:
         frame = wire.frame(message)
         with self._sending:
             self._socket.sendall(frame)

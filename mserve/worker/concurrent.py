@@ -17,7 +17,7 @@ from mserve_handlers.errors import PredictionException
 
 
 async def serve_concurrently(
-    runner: Runner, channel: Channel, black_box: BlackBoxWriter, threads: ThreadShare
+    runner: Runner, channel: Channel[wire.ToWorker], black_box: BlackBoxWriter, threads: ThreadShare
 ) -> None:
     """Returns when the frontend closes the channel. Raises what makes the worker unusable."""
     loop = asyncio.get_running_loop()
@@ -39,6 +39,8 @@ async def serve_concurrently(
         elif isinstance(message, wire.Cancel) and message.batch_id in tasks:
             # Not at once: a task cancelled before its first step would never answer.
             loop.call_soon(tasks[message.batch_id].cancel)
+        elif isinstance(message, wire.Abandon):
+            runner.abandon(message.request_id)
         elif isinstance(message, wire.SetThreads):
             threads.change(message.count)
 
@@ -54,7 +56,7 @@ async def serve_concurrently(
 async def _run(runner: Runner, batch: wire.Batch) -> wire.Done:
     call = runner.begin(batch)
     try:
-        results = runner.handle(call.rows, call.context) if call.rows else []
+        results = runner.invoke(call)
         if inspect.isawaitable(results):
             results = await _unless_silent(results, call, runner.load.response_timeout_s)
         return call.returned(results)

@@ -5,7 +5,6 @@ import contextlib
 import logging
 import os
 import signal
-import socket
 import sys
 import traceback
 from pathlib import Path
@@ -14,21 +13,22 @@ from typing import NoReturn
 from mserve import wire
 from mserve.black_box import BlackBoxWriter
 from mserve.worker.call import WorkerBroken
+from mserve.worker.calls import Caller
 from mserve.worker.channel import Channel
 from mserve.worker.runner import Runner
 from mserve.worker.threads import ThreadShare
 from mserve_handlers.diagnosis import diagnose
 
-WORKER_FDS = 3
+WORKER_FDS = 4
 
 
-def run_worker(channel_fd: int, output_fd: int, black_box_fd: int) -> NoReturn:
+def run_worker(channel_fd: int, calls_fd: int, output_fd: int, black_box_fd: int) -> NoReturn:
     code = 1
     try:
         _leave_the_template(output_fd)
-        for fd in (channel_fd, black_box_fd):
-            os.set_inheritable(fd, False)
-        code = _work(Channel(socket.socket(fileno=channel_fd)), BlackBoxWriter(black_box_fd))
+        os.set_inheritable(black_box_fd, False)
+        caller = Caller(Channel(calls_fd, wire.CallResult))
+        code = _work(Channel(channel_fd, wire.ToWorker), caller, BlackBoxWriter(black_box_fd))
         atexit._run_exitfuncs()
     except ConnectionError:
         pass  # The frontend has gone.
@@ -54,7 +54,7 @@ def _leave_the_template(output_fd: int) -> None:
         torch.default_generator.seed()
 
 
-def _work(channel: Channel, black_box: BlackBoxWriter) -> int:
+def _work(channel: Channel[wire.ToWorker], caller: Caller, black_box: BlackBoxWriter) -> int:
     load = channel.receive()
     if not isinstance(load, wire.Load):
         return 0
@@ -63,7 +63,7 @@ def _work(channel: Channel, black_box: BlackBoxWriter) -> int:
     )
     threads = ThreadShare(load.threads)
     try:
-        runner = Runner(load, channel.send)
+        runner = Runner(load, channel.send, caller)
         runner.warm_up()
     except WorkerBroken as broken:
         channel.send(wire.Dying(broken.diagnosis))
@@ -87,11 +87,13 @@ def _work(channel: Channel, black_box: BlackBoxWriter) -> int:
 
 
 def _serve_in_turn(
-    runner: Runner, channel: Channel, black_box: BlackBoxWriter, threads: ThreadShare
+    runner: Runner, channel: Channel[wire.ToWorker], black_box: BlackBoxWriter, threads: ThreadShare
 ) -> None:
     while (message := channel.receive()) is not None:
         if isinstance(message, wire.Batch):
             black_box.starting(message.id)
             channel.send(runner.run(message))
+        elif isinstance(message, wire.Abandon):
+            runner.abandon(message.request_id)
         elif isinstance(message, wire.SetThreads):
             threads.change(message.count)

@@ -1,6 +1,7 @@
 """A loaded model: runs batches through its handler. It knows nothing of sockets or processes."""
 
 import copy
+import functools
 import inspect
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from mserve import wire
 from mserve.config.metrics_file import read_metrics_config
 from mserve.config.model_settings import read_model_config
-from mserve.worker.call import Call, Send, WorkerBroken
+from mserve.worker.call import Call, Paused, Send, WorkerBroken
+from mserve.worker.calls import Caller
 from mserve.worker.decoding import Decoding
 from mserve.worker.samples import sample_request
 from mserve_handlers import envelopes, loader
@@ -25,21 +27,24 @@ T = TypeVar("T")
 
 
 class Runner:
-    def __init__(self, load: wire.Load, send: Send) -> None:
+    def __init__(self, load: wire.Load, send: Send, caller: Caller | None = None) -> None:
         """Imports and initialises the handler, and raises whatever that raises."""
         self.load = load
         self.on_error: Callable[[BaseException], None] | None = None  # For debuggers.
         self._send = send
+        self._caller = caller
+        self._paused: Paused = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         if load.concurrent:
             self._event_loop()  # `initialize` may look for it.
 
         loader.enter_model_dir(Path(load.model_dir))
         self._context = _new_context(load)
+        self._allow_calls(self._context, batch_id=0)
         handler = loader.load_handler(load.handler, self._context)
-        self.handle: Callable[[list[Any], Context], Any] = handler.handle
+        self._handle: Callable[[list[Any], Context], Any] = handler.handle
         if load.envelope:
-            self.handle = envelopes.wrap(load.envelope, handler.handle)
+            self._handle = envelopes.wrap(load.envelope, handler.handle)
         typed = Decoding.TYPED if load.decode_bodies else Decoding.BYTES
         self._decoding = Decoding.RAW if handler.raw_bodies else typed
 
@@ -61,12 +66,26 @@ class Runner:
 
     def begin(self, batch: wire.Batch) -> Call:
         context = copy.copy(self._context) if self.load.concurrent else self._context
-        return Call(batch, self.load, self._decoding, context, self._send)
+        self._allow_calls(context, batch.id)
+        return Call(batch, self.load, self._decoding, context, self._send, self._paused)
+
+    def invoke(self, call: Call) -> Any:
+        """The handler's results, or an awaitable of them."""
+        if call.resumed:
+            try:
+                next(call.resumed.work)
+            except StopIteration as end:
+                return [end.value]
+            return [call.resumed]
+        return self._handle(call.rows, call.context) if call.rows else []
+
+    def abandon(self, request_id: str) -> None:
+        self._paused.pop(request_id, None)  # Dropping a generator closes it.
 
     def run(self, batch: wire.Batch) -> wire.Done:
         call = self.begin(batch)
         try:
-            results = self.handle(call.rows, call.context) if call.rows else []
+            results = self.invoke(call)
             if type(results) is not list and inspect.isawaitable(results):
                 results = self.complete(results)
             return call.returned(results)
@@ -77,6 +96,10 @@ class Runner:
 
     def complete(self, awaitable: Awaitable[T]) -> T:
         return self._event_loop().run_until_complete(awaitable)
+
+    def _allow_calls(self, context: Context, batch_id: int) -> None:
+        if self._caller:
+            context.send_call = functools.partial(self._caller.call, batch_id)
 
     def _event_loop(self) -> "asyncio.AbstractEventLoop":
         import asyncio  # Most workers never need it, and it would slow their start.

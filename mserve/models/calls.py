@@ -1,0 +1,98 @@
+"""Connects a handler's calls to other models. They enter like any request, and batch with them."""
+
+import asyncio
+import uuid
+from collections import Counter
+from dataclasses import dataclass
+
+from mserve import wire
+from mserve.errors import ServeError
+from mserve.models.answer import Answer
+from mserve.models.model import Model
+from mserve.models.registry import Registry
+from mserve.scheduling.job import Job
+from mserve.supervision.worker import WorkerProcess
+
+
+@dataclass(eq=False)
+class _OpenCall:
+    caller: Model
+    worker: WorkerProcess
+    message: wire.CallModel
+    on_behalf_of: list[Job]
+
+    def reply(self, reply: wire.Reply) -> None:
+        self.worker.answer_call(wire.CallResult(self.message.id, reply))
+
+    def fail(self, problem: str, status: int) -> None:
+        callee = self.message.model
+        # A failure further down already starts with its own path.
+        rest = problem if problem.startswith(f"{callee} -> ") else f"{callee}: {problem}"
+        self.reply(wire.Reply(0, status, error=f"{self.caller.name} -> {rest}"))
+
+
+class Switchboard:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._open: dict[_OpenCall, asyncio.Task[None]] = {}
+        self._waits: Counter[tuple[Model, Model]] = Counter()  # Who waits for whom.
+
+    def connect(self, caller: Model, worker: WorkerProcess, message: wire.CallModel) -> None:
+        jobs = caller.dispatcher.jobs_in(worker, message.batch_id)
+        call = _OpenCall(caller, worker, message, jobs)
+        self._open[call] = asyncio.create_task(self._carry(call))
+        self._end_if_pointless(call)
+
+    def job_withdrawn(self) -> None:
+        """A call lives no longer than the requests that it serves, and so shares their deadline."""
+        for call in list(self._open):
+            self._end_if_pointless(call)
+
+    def worker_lost(self, worker: WorkerProcess) -> None:
+        for call in [call for call in self._open if call.worker is worker]:
+            self._open.pop(call).cancel()
+
+    def _end_if_pointless(self, call: _OpenCall) -> None:
+        if call.on_behalf_of and all(job.withdrawn for job in call.on_behalf_of):
+            self._open.pop(call).cancel()
+            call.fail("The caller's own request has passed its deadline, or was cancelled.", 504)
+
+    async def _carry(self, call: _OpenCall) -> None:
+        try:
+            callee = await self._registry.find_once_open(call.message.model, call.message.version)
+            if cycle := self._path(callee, call.caller):
+                names = " -> ".join(model.name for model in (call.caller, *cycle))
+                raise ServeError(f"The calls form a cycle, which could never end: {names}.")
+            await self._relay(call, callee)
+        except ServeError as error:
+            call.fail(str(error), error.status)
+        finally:
+            self._open.pop(call, None)
+
+    async def _relay(self, call: _OpenCall, callee: Model) -> None:
+        message = call.message
+        headers = [(b"Content-Type", message.content_type.encode())] if message.content_type else []
+        request = wire.Request(str(uuid.uuid4()), message.body, message.content_type, headers)
+        self._waits[edge := (call.caller, callee)] += 1
+        try:
+            with Answer(callee, request, asked_version=message.version, nested=True) as answer:
+                while True:
+                    reply = await answer.next()
+                    if reply.status >= 400:
+                        raise ServeError(reply.body[:2000].decode(errors="replace"), reply.status)
+                    call.reply(reply)
+                    if reply.final:
+                        return
+        finally:
+            self._waits[edge] -= 1
+            if not self._waits[edge]:
+                del self._waits[edge]
+
+    def _path(self, start: Model, end: Model) -> list[Model]:
+        """A chain of models, each waiting for the next. It may run through several requests."""
+        if start is end:
+            return [end]
+        for caller, callee in self._waits:
+            if caller is start and (rest := self._path(callee, end)):
+                return [start, *rest]
+        return []
