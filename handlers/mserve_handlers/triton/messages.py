@@ -1,0 +1,67 @@
+"""Tensor requests and responses, as they travel in the body of a request and of its replies.
+
+The frontend imports this too. It never looks inside a tensor's data, and so needs no NumPy.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+CONTENT_TYPE = "application/vnd.mserve.tensors"
+
+# Bytes for each element. Those of BYTES vary: a 4-byte length, and then that many.
+ITEM_BYTES = {
+    "BOOL": 1,
+    "UINT8": 1,
+    "UINT16": 2,
+    "UINT32": 4,
+    "UINT64": 8,
+    "INT8": 1,
+    "INT16": 2,
+    "INT32": 4,
+    "INT64": 8,
+    "FP16": 2,
+    "FP32": 4,
+    "FP64": 8,
+    "BYTES": 0,
+}
+
+
+class Tensor(msgspec.Struct, array_like=True, gc=False):
+    name: str
+    datatype: str
+    shape: tuple[int, ...]
+    data: memoryview  # Little-endian elements in row order or, if `is_json`, a JSON array's text.
+    is_json: bool = False
+
+
+class Output(msgspec.Struct, array_like=True, gc=False):
+    """An output that the caller asks for."""
+
+    name: str
+    as_json: bool = False
+    classes: int = 0  # In place of the values, this many of the highest, with their labels.
+
+
+class InferRequest(msgspec.Struct, array_like=True, gc=False):
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Output] = ()  # None named means all.
+    id: str = ""
+    parameters: dict[str, Any] | None = None
+    as_json: bool = False  # The form of the outputs when none is named.
+    streams: bool = False  # Whether the caller can take any number of responses.
+
+
+class InferResponse(msgspec.Struct, array_like=True, gc=False):
+    outputs: Sequence[Tensor] = ()
+    parameters: dict[str, Any] | None = None
+    # Only in a stream, which may go on after it. Any other failure is the reply's own.
+    error: str | None = None
+    status: int = 200
+
+
+encode = msgspec.msgpack.Encoder().encode
+# The data of a decoded tensor is a view of the body, and not a copy.
+decode_request = msgspec.msgpack.Decoder(InferRequest).decode
+decode_response = msgspec.msgpack.Decoder(InferResponse).decode

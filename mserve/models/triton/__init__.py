@@ -1,0 +1,13 @@
+"""Triton model repositories, and the Open Inference Protocol apart from HTTP and gRPC.
+
+A protocol calls two modules:
+
+- `service`: `infer` and `stream`, a model's `metadata` and `config`, and `is_ready`. Requests and
+  responses are the structs of `mserve_handlers.triton.messages`.
+- `repository`: `index`, `load` and `unload`. All three are for holders of the management key.
+
+Everything raises ServeError, with an HTTP status. `model.plan.tensors` is None for a model that
+takes no tensors. `schema.to_message(config)` gives a ModelConfig with Triton's field numbers.
+"""
+
+EXTENSIONS = ("binary_tensor_data", "classification", "model_configuration", "model_repository")

@@ -1,0 +1,165 @@
+"""The repository's index, and loading and unloading by name."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mserve.errors import (
+    BadRequest,
+    InvalidModel,
+    MethodNotAllowed,
+    ModelNotFound,
+    ServeError,
+    Unavailable,
+)
+from mserve.models.manager import STOPPING, Manager, failed_to_start
+from mserve.models.model import Model, ModelState
+from mserve.models.service import Service
+from mserve.models.sources import Origin
+from mserve.models.triton.layout import is_model_folder
+from mserve.models.triton.service import obstacle, steps_obstacle
+from mserve_archiver.errors import ArchiveError
+from mserve_archiver.manifest import check_name
+
+log = logging.getLogger(__name__)
+
+
+class Row(NamedTuple):
+    name: str
+    version: str  # Empty if none is loaded.
+    state: str  # READY, LOADING or UNAVAILABLE.
+    reason: str
+
+
+async def index(service: Service, *, only_ready: bool = False) -> list[Row]:
+    """Every version that is registered, and every Triton model in the store that is not."""
+    registry = service.registry
+    stored = await asyncio.to_thread(_stored, service.settings.model_store)
+    reasons = dict.fromkeys(stored, "It is not loaded.")
+    reasons |= {name: reason for name, (_, reason) in registry.unopened.items()}
+    reasons |= registry.refused
+    rows = [
+        Row(n, "", "UNAVAILABLE", why) for n, why in reasons.items() if n not in registry.defaults
+    ]
+    for model in registry:
+        reason = obstacle(registry, model)
+        waiting = "LOADING" if model.state is ModelState.LOADING else "UNAVAILABLE"
+        rows.append(Row(model.name, model.version, waiting if reason else "READY", reason))
+    rows.sort(key=lambda row: (row.name, len(row.version), row.version))
+    return [row for row in rows if row.state == "READY" or not only_ready]
+
+
+async def load(service: Service, name: str, parameters: dict[str, Any] | None = None) -> None:
+    """Returns once the model serves from its present files. On failure, the old one serves on."""
+    if parameters:
+        raise BadRequest(
+            f"The load parameter {next(iter(parameters))!r:.100} is not supported. "
+            "Put the config and the files in the repository, and load with no parameters."
+        )
+    await _change(service, name, _load(service.manager, name, ()))
+
+
+async def unload(service: Service, name: str, *, with_steps: bool = False) -> None:
+    """Returns once the accepted requests are answered and `finalize` has run."""
+    await _change(service, name, _unload(service.manager, name, with_steps))
+
+
+async def _change(service: Service, name: str, work: Coroutine[Any, Any, None]) -> None:
+    async def change_and_save() -> None:
+        await service.startup.opened.wait()
+        async with service.manager.repository_lock:
+            try:
+                await work
+            finally:
+                await service.state.save()
+
+    try:
+        _permit(service, name)
+    except ServeError:
+        work.close()
+        raise
+    await service.manager.detach(change_and_save())
+
+
+def _permit(service: Service, name: str) -> None:
+    if not service.settings.enable_model_api:
+        raise MethodNotAllowed(
+            "Loading and unloading are switched off. Start the server with --enable-model-api."
+        )
+    if service.manager.stopping:
+        raise Unavailable(STOPPING)
+    try:
+        check_name(name)
+    except ArchiveError as error:
+        raise BadRequest(str(error)) from error
+
+
+async def _load(manager: Manager, name: str, above: tuple[str, ...]) -> None:
+    registry = manager.registry
+    known = registry.defaults.get(name)
+    if known and not known.source.is_triton:
+        raise BadRequest(f'Model "{name}" is no Triton model. Manage it through /models.')
+    # A source that the operator named once may be read again, wherever it lies.
+    url = known.source.url if known else registry.unopened.get(name, (None,))[0]
+    origin = Origin.SAVED_STATE if url else Origin.API
+    source = await manager.sources.open(url or name, origin, manager.settings.model_store)
+    built: list[Model] = []
+    try:
+        for version in await manager.versions_of(source):
+            old = next((m for m in registry if (m.name, m.version) == (name, version)), None)
+            keys = old.overrides if old else {}
+            built.append(await manager.build(source, name, keys, version, replaces=old))
+        await _start(manager, built, (*above, name))
+    except ServeError as error:
+        registry.refused[name] = str(error)
+        log.error("%s failed to load. %s", name, error)
+        for model in built:
+            await manager.discard(model, "It failed to load.", grace_s=0)
+        raise
+    outgoing = registry.swap(name, built)
+    log.info("Loaded %s", name)
+    await _drain(manager, outgoing, f'Model "{name}" was reloaded.')
+
+
+async def _start(manager: Manager, models: list[Model], path: tuple[str, ...]) -> None:
+    registry = manager.registry
+    for model in models:
+        model.start()
+    for step in models[0].plan.steps:
+        if step in path:
+            raise InvalidModel(f"The ensembles form a cycle: {' -> '.join((*path, step))}.")
+        if step not in registry.defaults or registry.defaults[step].state is ModelState.FAILED:
+            await _load(manager, step, path)
+        await asyncio.gather(*(version.scaled() for version in registry.versions(step)))
+    for model in models:
+        if failure := await model.scaled():
+            raise failed_to_start(model, failure)
+        if fault := steps_obstacle(registry, model):
+            raise InvalidModel(f'The ensemble "{model.name}" cannot run. {fault}')
+
+
+async def _unload(manager: Manager, name: str, with_steps: bool) -> None:
+    registry, store = manager.registry, manager.settings.model_store
+    is_known = name in registry.defaults or name in registry.unopened
+    if not (is_known or (store and is_model_folder(store / name))):
+        raise ModelNotFound(f"Model not found: {name}")
+    if (model := registry.defaults.get(name)) and model.part_of:
+        raise BadRequest(f'Model "{name}" belongs to the workflow {model.part_of}. Remove that.')
+    outgoing = registry.swap(name, [])
+    await _drain(manager, outgoing, f'Model "{name}" was unloaded.')
+    log.info("Unloaded %s", name)
+    for step in outgoing[0].plan.steps if outgoing and with_steps else ():
+        still_used = any(step in other.plan.steps for other in registry)
+        if step in registry.defaults and not still_used:
+            await _unload(manager, step, with_steps)
+
+
+async def _drain(manager: Manager, models: list[Model], reason: str) -> None:
+    grace_s = manager.settings.unregister_model_timeout_s
+    await asyncio.gather(*(manager.discard(model, reason, grace_s) for model in models))
+
+
+def _stored(store: Path | None) -> list[str]:
+    return [path.name for path in store.iterdir() if is_model_folder(path)] if store else []

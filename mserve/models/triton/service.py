@@ -1,0 +1,115 @@
+"""Inference, metadata and readiness for models that take tensors."""
+
+from collections.abc import AsyncGenerator, Iterable
+from typing import Any, NamedTuple
+
+from mserve.errors import BadRequest, ServeError
+from mserve.models.answer import Answer
+from mserve.models.model import Model, ModelState
+from mserve.models.registry import Registry
+from mserve.models.triton.signature import Signature, step_fault
+from mserve.wire import Request
+from mserve_handlers.triton import messages
+from mserve_handlers.triton.config import Config, Spec, steps_of, version_of
+from mserve_handlers.triton.messages import InferRequest, InferResponse
+
+
+class Streamed(NamedTuple):
+    # None if a decoupled model ended with no last response. One may carry an `error` and `status`.
+    response: InferResponse | None
+    final: bool
+
+
+async def infer(
+    model: Model, request: InferRequest, request_id: str, asked_version: str | None = None
+) -> InferResponse:
+    """`model` is from `Service.find`. `request_id` is the server's own, for the logs."""
+    with _answer(model, request, request_id, asked_version) as answer:
+        return messages.decode_response((await answer.next()).body)
+
+
+async def stream(
+    model: Model, request: InferRequest, request_id: str, asked_version: str | None = None
+) -> AsyncGenerator[Streamed, None]:
+    """One response, or any number from a decoupled model. Closing it cancels the request."""
+    request.streams = True
+    with _answer(model, request, request_id, asked_version) as answer:
+        while True:
+            reply = await answer.next()
+            yield Streamed(
+                messages.decode_response(reply.body) if reply.body else None, reply.final
+            )
+            if reply.final:
+                return
+
+
+def _answer(model: Model, request: InferRequest, request_id: str, version: str | None) -> Answer:
+    _signature(model)
+    body = messages.encode(request)
+    return Answer(model, Request(request_id, body, messages.CONTENT_TYPE), asked_version=version)
+
+
+def _signature(model: Model) -> Signature:
+    if model.plan.tensors is None:
+        raise BadRequest(
+            f'Model "{model.name}" has a TorchServe handler, and no tensors of its own. '
+            f"Send its requests to /predictions/{model.name}."
+        )
+    return model.plan.tensors
+
+
+def metadata(registry: Registry, model: Model, asked_version: str | None = None) -> dict[str, Any]:
+    """The protocol's model metadata. A model with a TorchServe handler lists no tensors."""
+
+    def listed(specs: Iterable[Spec]) -> list[dict[str, Any]]:
+        return [{"name": s.name, "datatype": s.datatype, "shape": list(s.shape)} for s in specs]
+
+    signature = model.plan.tensors
+    versions = [model] if asked_version else registry.versions(model.name)
+    return {
+        "name": model.name,
+        "versions": sorted((each.version for each in versions), key=lambda v: (len(v), v)),
+        "platform": signature.platform if signature else "mserve",
+        "inputs": listed(signature.inputs.values()) if signature else [],
+        "outputs": listed(signature.outputs.values()) if signature else [],
+    }
+
+
+def config(model: Model) -> Config:
+    """The completed config.pbtxt, as JSON values."""
+    return _signature(model).config
+
+
+def is_ready(registry: Registry, name: str, version: str | None = None) -> bool:
+    try:
+        return not obstacle(registry, registry.find(name, version))
+    except ServeError:
+        return False
+
+
+def obstacle(registry: Registry, model: Model, above: tuple[Model, ...] = ()) -> str:
+    """What keeps the model from serving, if anything. An ensemble needs its steps too."""
+    if model.state is ModelState.FAILED:
+        return str(model.pool.load_failure)
+    if model.state is ModelState.STOPPED:
+        return "It has been scaled to no workers."
+    if model.state is ModelState.LOADING and model.is_cold:
+        return "It is loading."
+    return steps_obstacle(registry, model, above)
+
+
+def steps_obstacle(registry: Registry, model: Model, above: tuple[Model, ...] = ()) -> str:
+    if not (signature := model.plan.tensors):
+        return ""
+    if model in above:
+        return f"The ensembles form a cycle: {' -> '.join(m.name for m in (*above, model))}."
+    try:
+        callees = [
+            registry.find(s["model_name"], version_of(s)) for s in steps_of(signature.config)
+        ]
+    except ServeError as error:
+        return f"One of its steps cannot run. {error}"
+    for callee in callees:
+        if found := obstacle(registry, callee, (*above, model)):
+            return f"Its step {callee.name} cannot run. {found}"
+    return step_fault(signature, [callee.plan.tensors for callee in callees])
