@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mserve import instances
+from mserve.api.grpc.api import GrpcApi
 from mserve.api.keys import Keys
 from mserve.api.rest import RestApi
 from mserve.config.address import Address
@@ -24,6 +25,7 @@ from mserve.models.startup import wanted_models
 log = logging.getLogger(__name__)
 
 _MAX_OPEN_FILES = 65_536
+_HEAD_START_S = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Launch:
 @dataclass(frozen=True)
 class Started:
     addresses: dict[str, Address]
+    grpc_addresses: dict[str, str]
     key_file: Path | None
     needs_keys: bool
     ready: list[str]
@@ -60,9 +63,10 @@ async def serve(launch: Launch, on_started: Callable[[Started], None]) -> None:
         )
         if launch.reloads:
             service.startup.reloader = Reloader(service.manager)
-        api = RestApi(service, keys)
+        api, grpc_api = RestApi(service, keys), GrpcApi(service, keys)
         # In reverse: the models drain while the listeners still answer probes.
         stack.push_async_callback(api.close)
+        stack.push_async_callback(grpc_api.close)
         stack.push_async_callback(service.close)
 
         addresses = await api.open()
@@ -71,24 +75,29 @@ async def serve(launch: Launch, on_started: Callable[[Started], None]) -> None:
             _refuse_to_share(key_file)
             keys.publish()
             stack.callback(keys.withdraw)
+        loading = service.manager.detach(service.startup.run())
+        # The models go first, so that their workers start up while gRPC is being imported.
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(service.startup.opened.wait(), _HEAD_START_S)
+        grpc_addresses = await grpc_api.open()
         instance = instances.Instance(
             os.getpid(),
             str(Path.cwd()),
-            {name: str(address) for name, address in addresses.items()},
+            {name: str(address) for name, address in addresses.items()} | grpc_addresses,
             str(key_file) if key_file else None,
             settings.shutdown_timeout_s,
         )
         instances.announce(scratch, instance)
         service.manager.detach(service.recorder.log_host_periodically())
 
-        loading = service.manager.detach(service.startup.run())
         events: list[asyncio.Future[Any]] = [loading, stop]
         await asyncio.wait(events, return_when=asyncio.FIRST_COMPLETED)
         if not stop.done():
             if not loading.result():
                 raise ServeError("No model could be loaded, so the server has stopped.")
             ready = [name for name, model in service.registry.defaults.items() if model.pool.ready]
-            on_started(Started(addresses, key_file, bool(keys), ready, service.health().failed))
+            failed = service.health().failed
+            on_started(Started(addresses, grpc_addresses, key_file, bool(keys), ready, failed))
         await stop
         log.info("Stopping, once the accepted requests are answered.")
 

@@ -45,7 +45,9 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _summary(started: Started) -> str:
     lines = ["Model server started."]
-    lines += (f"  {api + ':':12}{address}" for api, address in started.addresses.items())
+    listeners = {**started.addresses, **started.grpc_addresses}
+    width = max(map(len, listeners)) + 2
+    lines += (f"  {api + ':':{width}}{address}" for api, address in listeners.items())
     if started.failed:
         lines.append(f"Failed to load: {', '.join(started.failed)}. The cause is above.")
     key = " -H 'Authorization: Bearer KEY'" if started.needs_keys else ""

@@ -1,0 +1,1 @@
+"""The gRPC services. Only `api` may be imported without the `grpc` extra."""

@@ -1,0 +1,142 @@
+"""What every gRPC request passes through: authorisation, errors, metrics and the access log."""
+
+import asyncio
+import functools
+import logging
+import time
+from collections.abc import Awaitable, Sequence
+from types import SimpleNamespace
+from typing import Any
+from urllib.parse import unquote
+
+import grpc
+
+from mserve.api.access_log import AccessLog
+from mserve.api.grpc.call import Call, ClientLeft, Context
+from mserve.api.grpc.codes import details_of
+from mserve.api.grpc.method import Method
+from mserve.api.grpc.request_stream import RequestStream
+from mserve.api.grpc.schema import POOL, Message, message_class
+from mserve.api.keys import Keys
+from mserve.errors import ServeError
+from mserve.models.service import Service
+
+log = logging.getLogger(__name__)
+
+
+class Gate:
+    def __init__(self, service: Service, keys: Keys | None) -> None:
+        self._service = service
+        self._keys = keys
+        self._access_log = AccessLog(as_json=service.settings.log_format == "json")
+        self._streams: set[RequestStream] = set()
+
+    def handlers_for(self, methods: Sequence[Method]) -> list[grpc.GenericRpcHandler]:
+        by_service: dict[str, dict[str, Any]] = {}
+        for method in methods:
+            by_service.setdefault(method.service, {})[method.name] = self._handler_for(method)
+        return [grpc.method_handlers_generic_handler(*item) for item in by_service.items()]
+
+    def end_streams(self) -> None:
+        """An idle stream would otherwise hold up the server's exit."""
+        for stream in self._streams:
+            stream.stop_reading()
+
+    def flush_log(self) -> None:
+        self._access_log.flush()
+
+    def _handler_for(self, method: Method) -> "grpc.RpcMethodHandler[bytes, bytes]":
+        declared = POOL.FindServiceByName(method.service).methods_by_name[method.name]
+        serve = self._serve_stream if declared.client_streaming else self._serve_one
+        bound = functools.partial(serve, method, message_class(declared.input_type.full_name))
+        # A lone request is read as a stream too, which is the same on the wire. That way its key
+        # is checked before it is read, and a client that never sends it is timed out.
+        if declared.server_streaming:
+            return grpc.stream_stream_rpc_method_handler(bound)
+        return grpc.stream_unary_rpc_method_handler(bound)
+
+    async def _serve_one(
+        self, method: Method, request_class: Any, _: object, context: Context
+    ) -> bytes | None:
+        call = self._begin(context)
+        outcome = await self._recorded(method, call, self._answer_one(method, request_class, call))
+        if isinstance(outcome, ServeError):
+            await _abort(method, call, outcome)
+        return None if outcome is None else outcome.SerializeToString()
+
+    async def _answer_one(self, method: Method, request_class: Any, call: Call) -> Message:
+        self._authorise(method, call)
+        return await method.handler(call, call.parse(await call.read_only_request(), request_class))
+
+    async def _serve_stream(
+        self, method: Method, request_class: Any, _: object, context: Context
+    ) -> None:
+        call = self._begin(context)
+
+        def admit(each: Call, data: bytes) -> Message:
+            self._authorise(method, each)  # A stream can outlive its key.
+            return each.parse(data, request_class)
+
+        async def answer(each: Call, request: Message) -> None:
+            outcome = await self._recorded(method, each, method.handler(each, request))
+            if isinstance(outcome, ServeError):
+                if isinstance(outcome, ClientLeft) or not method.response_for_error:
+                    raise outcome
+                await each.send(method.response_for_error(request, outcome))
+
+        self._streams.add(stream := RequestStream(call, admit, method.lane_of, answer))
+        try:
+            self._authorise(method, call)
+            await stream.serve()
+        except ServeError as error:
+            self._record(method, call, error.status)
+            await _abort(method, call, error)
+        finally:
+            self._streams.discard(stream)
+
+    def _begin(self, context: Context) -> Call:
+        metadata: Any = context.invocation_metadata()
+        call = Call(self._service, context, metadata)
+        context.set_trailing_metadata((("x-request-id", call.id),))
+        return call
+
+    def _authorise(self, method: Method, call: Call) -> None:
+        if self._keys and method.role:
+            self._keys.check(method.role, call.header("authorization"))
+
+    async def _recorded(self, method: Method, call: Call, work: Awaitable[Message]) -> Message:
+        """What `work` returns, or else its error as a ServeError."""
+        try:
+            outcome = await work
+        except asyncio.CancelledError:
+            self._record(method, call, ClientLeft.status)
+            raise
+        except ServeError as error:
+            outcome = error.with_traceback(None)
+        except Exception as error:
+            log.exception("Request %s met a fault in mserve itself.", call.id)
+            fault = f"mserve itself failed, with {type(error).__name__}. The log has the details."
+            outcome = ServeError(fault)
+        self._record(method, call, outcome.status if isinstance(outcome, ServeError) else 200)
+        return outcome
+
+    def _record(self, method: Method, call: Call, status: int) -> None:
+        if status != ClientLeft.status:
+            self._service.recorder.replied(status)
+        request = _as_http(call.context.peer(), method.service, method.name)
+        self._access_log.add(request, status, time.monotonic() - call.began, call.id)
+
+
+async def _abort(method: Method, call: Call, error: ServeError) -> None:
+    trailers = call.context.trailing_metadata()
+    await call.context.abort(method.code_of(error), details_of(error), trailers)
+
+
+@functools.lru_cache(maxsize=1024)
+def _as_http(peer: str, service: str, method: str) -> Any:
+    """What the access log reads from an HTTP request. `peer` is like ipv4:127.0.0.1:5000."""
+    host, _, port = unquote(peer).partition(":")[2].rpartition(":")
+    protocol = SimpleNamespace(peername=(host.strip("[]"), port))
+    return SimpleNamespace(
+        protocol=protocol, method="gRPC", raw_path=f"{service}/{method}", version=(2, 0)
+    )
