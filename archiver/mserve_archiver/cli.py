@@ -75,6 +75,7 @@ def model_parser() -> argparse.ArgumentParser:
         metavar="NAME_OR_FOLDER",
         help="a Hugging Face model, as NAME[@REVISION] or a folder; it needs no --handler",
     )
+    add("--task", help="the Hugging Face model's task, where its own files do not say")
     add("--serialized-file", metavar="FILE", help="the weights")
     add("--model-file", metavar="FILE", help="the Python file with the class for a state dict")
     add("-c", "--config-file", metavar="FILE", help="the model's settings, in YAML")

@@ -16,11 +16,13 @@ from mserve_archiver.isolated import run_samples
 from mserve_archiver.manifest import MODEL_MANIFEST, check_name, check_version, manifest_text
 from mserve_archiver.pack import SUFFIXES, pack, refuse_to_overwrite
 from mserve_handlers.builtin import HUGGING_FACE, UNSUPPORTED
-from mserve_handlers.handler_spec import HandlerSpec
+from mserve_handlers.handler_spec import HandlerSpec, nearest
+from mserve_handlers.huggingface.detect import KNOWN_TASKS, canonical_task, named_task
 
 logger = logging.getLogger(__name__)
 
 RUNTIMES = ("python", "python3")
+_USUAL_CONFIG_FILE = "model-config.yaml"
 
 
 @dataclass
@@ -40,6 +42,7 @@ class ModelOptions:
     requirements_file: str | None = None
     config_file: str | None = None
     hf_model: str | None = None
+    task: str | None = None
     keep_folders: bool = False
     no_check: bool = False
     check_timeout: float = DEFAULT_TIMEOUT_S
@@ -58,7 +61,7 @@ def model_manifest(options: ModelOptions) -> str:
         "serializedFile": options.serialized_file,
         "modelFile": options.model_file,
         "requirementsFile": options.requirements_file,
-        "configFile": options.config_file,
+        "configFile": _config_name(options),
     }
     model = {
         "modelName": options.model_name,
@@ -78,7 +81,9 @@ def package_model(options: ModelOptions, manifest: str | None = None) -> Path:
 
     contents = _gather(options, output)
     contents.texts[MODEL_MANIFEST] = manifest or model_manifest(options)
-    if options.config_file:
+    if options.task is not None:
+        _set_task(contents, options)
+    elif options.config_file:
         _warn_unless_yaml(contents.files[Path(options.config_file).name])
     if options.sample or not options.no_check:
         with contents.staged() as folder:
@@ -104,9 +109,42 @@ def _check_options(options: ModelOptions) -> None:
         raise ArchiveError(
             f"{options.archive_format!r} is no archive format. Use one of: {', '.join(SUFFIXES)}."
         )
+    if options.task is not None:
+        _check_task(options.task)
     for sample in options.sample:
         if not Path(sample).exists():
             raise ArchiveError(no_such_file(sample, "--sample"))
+
+
+def _check_task(task: str) -> None:
+    name = named_task({"handler": {"task": task}})
+    if name is None:
+        raise ArchiveError("--task is empty. Give a task, such as text-classification.")
+    # Not an error, as transformers gains tasks and a model may bring its own.
+    if canonical_task(name) not in KNOWN_TASKS:
+        hint = "".join(f" Did you mean {near}?" for near in nearest(name, KNOWN_TASKS)[:1])
+        logger.warning("--task %r is not a task that mserve knows.%s", task, hint)
+
+
+def _config_name(options: ModelOptions) -> str | None:
+    if options.config_file:
+        return Path(options.config_file).name
+    return _USUAL_CONFIG_FILE if options.task else None
+
+
+def _set_task(contents: Contents, options: ModelOptions) -> None:
+    """Writes `handler.task` into the archive's copy of the model's settings."""
+    name = str(_config_name(options))
+    file = contents.files.pop(name, None)
+    try:
+        config = (yaml.safe_load(file.read_bytes()) if file else None) or {}
+        config["handler"] = {**(config.get("handler") or {}), "task": options.task}
+    except (yaml.YAMLError, ValueError, RecursionError, TypeError, AttributeError) as error:
+        raise ArchiveError(
+            f"--task cannot be added to {file}, which must be a YAML mapping with keys and values "
+            f"under handler: {error}"
+        ) from error
+    contents.texts[name] = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
 
 def _handler_in_archive(options: ModelOptions) -> str:

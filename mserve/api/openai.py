@@ -13,6 +13,8 @@ from mserve.errors import BadRequest, ModelNotFound, ServeError, VersionNotFound
 from mserve.models.service import Service
 from mserve.wire import Kind
 
+_PLACEHOLDER = "dummy"  # What huggingface_hub's client sends when it was given no model.
+
 
 class _Addressed(msgspec.Struct):
     """Decoding into this skips every other field without building it."""
@@ -41,16 +43,17 @@ async def _forward(url_path: str, exchange: Exchange) -> web.StreamResponse:
     try:
         request = await read_request(exchange)
         request.url_path = url_path
-        wanted = _model_in(request.body or b"") or await _only_model(exchange.service)
-        exchange.path["model"], _, version = wanted.partition(":")
-        if version:
-            exchange.path["version"] = version
+        if "model" not in exchange.path:
+            wanted = await _choose(_model_in(request.body or b""), exchange.service)
+            exchange.path["model"], _, version = wanted.partition(":")
+            if version:
+                exchange.path["version"] = version
         return await run_model(exchange, request, Kind.PREDICT)
     except ServeError as error:
         return _error(exchange, error)
 
 
-def _model_in(body: bytes) -> str:
+def _model_in(body: bytes | bytearray) -> str:
     try:
         addressed = msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=_Addressed)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -60,9 +63,13 @@ def _model_in(body: bytes) -> str:
     return (addressed.model or "").strip()
 
 
-async def _only_model(service: Service) -> str:
+async def _choose(wanted: str, service: Service) -> str:
+    if wanted and wanted != _PLACEHOLDER:
+        return wanted
     await service.startup.opened.wait()
     names = sorted({*service.registry.defaults, *service.registry.unopened})
+    if wanted in names:
+        return wanted
     if not names:
         raise ModelNotFound("No model is registered. Start the server with --models.")
     if len(names) > 1:
@@ -81,12 +88,14 @@ def _error(exchange: Exchange, error: ServeError) -> web.Response:
     return exchange.json({"error": fields}, error.status)
 
 
-def _route(url_path: str, summary: str) -> Route:
+def _route(url_path: str, summary: str, prefix: str = "") -> Route:
     forward = functools.partial(_forward, url_path)
-    return Route("POST", f"/{url_path}", forward, summary, Role.INFERENCE, takes_input=True)
+    return Route("POST", f"{prefix}/{url_path}", forward, summary, Role.INFERENCE, takes_input=True)
 
 
+# These go before the inference routes, which would take the "v1" after a model for its version.
 ROUTES = [
+    _route("v1/chat/completions", "Chat, as huggingface_hub asks for it.", "/predictions/{model}"),
     Route("GET", "/v1/models", _list_models, "List the models, as OpenAI does.", Role.INFERENCE),
     _route("v1/completions", "OpenAI text completion."),
     _route("v1/chat/completions", "OpenAI chat completion."),

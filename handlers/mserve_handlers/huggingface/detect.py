@@ -92,6 +92,9 @@ def task_of(folder: Path, model_config: Mapping[str, Any]) -> str:
         kind = (_read(folder / "config_sentence_transformers.json") or {}).get("model_type")
         return "text-ranking" if kind == "CrossEncoder" else "feature-extraction"
 
+    if "architecture" in config and "pretrained_cfg" in config:  # timm's own format
+        return "image-classification" if config.get("num_classes") else "image-feature-extraction"
+
     architectures = config.get("architectures")
     if not (architectures and isinstance(architectures, list)):
         raise HandlerError(

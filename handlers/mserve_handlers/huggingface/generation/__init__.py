@@ -1,0 +1,1 @@
+"""The built-in handler for models that generate text."""

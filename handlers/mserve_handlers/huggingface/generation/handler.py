@@ -1,0 +1,167 @@
+"""The entry point: gives each request's orders to the engine, and its pieces to the client."""
+
+import asyncio
+import contextlib
+import json
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from mserve_handlers.context import Context, is_describe, is_explain
+from mserve_handlers.errors import PredictionException
+from mserve_handlers.huggingface.bodies import BadInput, read_payload
+from mserve_handlers.huggingface.checkpoint import Checkpoint
+from mserve_handlers.huggingface.detect import TEXT_GENERATION, TEXT_TO_TEXT, named_task
+from mserve_handlers.huggingface.generation.engine import Engine
+from mserve_handlers.huggingface.generation.inference_api import Generation
+from mserve_handlers.huggingface.generation.model import LanguageModel
+from mserve_handlers.huggingface.generation.openai import ChatCompletion, Completion
+from mserve_handlers.huggingface.generation.order import Dialogue, Order, Piece
+from mserve_handlers.huggingface.generation.prompts import Prompts
+from mserve_handlers.huggingface.generation.sequence import Sequence
+from mserve_handlers.huggingface.generation.settings import read_settings
+from mserve_handlers.streaming import send_intermediate_predict_response
+
+logger = logging.getLogger(__name__)
+
+Body = Mapping[str, bytearray]
+
+_OPENAI_ROUTES = {"v1/completions": Completion, "v1/chat/completions": ChatCompletion}
+
+
+class GenerationHandler:
+    # Form decoding would turn the "+" and "&" of a prompt sent by `curl -d` into something else.
+    raw_bodies = True
+
+    def initialize(self, context: Context) -> None:
+        settings = read_settings(context.model_yaml_config)
+        gpu_id = context.system_properties["gpu_id"]
+        checkpoint = Checkpoint(
+            Path(context.system_properties["model_dir"]),
+            device=torch.device("cpu") if gpu_id is None else torch.device("cuda", gpu_id),
+            trust_remote_code=settings.trust_remote_code,
+        )
+        self._task = named_task(context.model_yaml_config)
+        self._model = LanguageModel(checkpoint, settings)
+        self._prompts = Prompts(self._model, checkpoint.load_tokenizer(), settings)
+        self._engine = Engine(self._model, settings.max_sequences, self._prompts.max_cache_tokens)
+        # Tokenising a long prompt on the event loop would hold up every stream.
+        self._reader = ThreadPoolExecutor(1, "prompts")
+        logger.info("%(task)s runs on the %(path)s path: %(path_detail)s", self._describe())
+
+    async def handle(self, data: list[Body], context: Context) -> list[Any]:
+        if is_describe(context):
+            return [self._describe() for _ in data]
+        if is_explain(context):
+            message = "A model that generates text gives no explanations. Use /predictions."
+            return [PredictionException(message, 501) for _ in data]
+        return await asyncio.gather(*(self._answer(row, context, i) for i, row in enumerate(data)))
+
+    async def _answer(self, row: Body, context: Context, index: int) -> Any:
+        try:
+            dialogue = await asyncio.get_running_loop().run_in_executor(
+                self._reader, self._read, row, context, index
+            )
+        except PredictionException as refusal:
+            return refusal.with_traceback(None)
+        async with contextlib.aclosing(self._generate(dialogue.orders)) as pieces:
+            if dialogue.streams:
+                return await _stream(dialogue, pieces, context, index)
+            results: list[list[Piece]] = [[] for _ in dialogue.orders]
+            async for piece in pieces:
+                results[piece.index].append(piece)
+            return dialogue.whole(results)
+
+    def _read(self, row: Body, context: Context, index: int) -> Dialogue:
+        route = (context.get_request_header(index, "url_path") or "").strip("/")
+        if route and route not in _OPENAI_ROUTES:
+            raise PredictionException(
+                f"This model generates text, so it does not serve /{route:.60}. "
+                f"Use /{', /'.join(_OPENAI_ROUTES)} or /predictions/{context.model_name}.",
+                404,
+            )
+        document = _json_object(row)
+        if route:
+            if document is None:
+                raise BadInput("The body must be one JSON object in UTF-8.")
+            return _OPENAI_ROUTES[route](document, self._prompts, context.model_name)
+
+        stream = None
+        if document and "stream" in document:  # Only generation has this beside "inputs".
+            if not isinstance(stream := document.pop("stream"), bool | None):
+                raise BadInput('"stream" must be true or false.')
+            row = {"body": bytearray(msgspec.json.encode(document))}
+        payload = read_payload(row, context.get_request_header(index, "Content-Type"))
+        return Generation(payload, bool(stream), self._prompts, self._task)
+
+    async def _generate(self, orders: list[Order]) -> AsyncGenerator[Piece]:
+        """Closing this, as when the client leaves, ends whatever is unfinished."""
+        loop = asyncio.get_running_loop()
+        arrived: asyncio.Queue[Piece | Exception] = asyncio.Queue()
+
+        def deliver(outcome: Piece | Exception) -> None:
+            loop.call_soon_threadsafe(arrived.put_nowait, outcome)
+
+        sequences = [Sequence(self._model, order, i, deliver) for i, order in enumerate(orders)]
+        try:
+            for sequence in sequences:
+                self._engine.submit(sequence)
+            unfinished = len(sequences)
+            while unfinished:
+                outcome = await arrived.get()
+                if isinstance(outcome, Exception):
+                    raise outcome  # As it is, for the worker to recognise a broken device.
+                unfinished -= outcome.ending is not None
+                yield outcome
+        finally:
+            for sequence in sequences:
+                sequence.ended = True
+
+    def _describe(self) -> dict[str, Any]:
+        reason = self._engine.why_not_batched
+        linears = "oneDNN" if self._model.is_prepacked else "plain"
+        sharing = f"sequences take turns, as {reason}" if reason else "sequences share each step"
+        return {
+            "task": TEXT_TO_TEXT if self._model.has_encoder else TEXT_GENERATION,
+            "path": "interleaved" if reason else "batched",
+            "path_detail": f"{linears} linear layers; {sharing}",
+            "max_length": self._prompts.max_length,
+            "max_cache_tokens": self._prompts.max_cache_tokens,
+            **self._engine.counts(),
+        }
+
+
+def _json_object(row: Body) -> dict[str, Any] | None:
+    try:
+        (body,) = row.values()
+        return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=dict[str, Any])
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
+
+
+async def _stream(
+    dialogue: Dialogue, pieces: AsyncIterator[Piece], context: Context, index: int
+) -> bytes:
+    def send(data: Any) -> None:
+        # In ASCII, as some clients split lines at Unicode's line separators too.
+        event = f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n".encode()
+        request = {0: context.get_request_id(index) or ""}
+        send_intermediate_predict_response([event], request, "", 200, context)
+
+    context.set_response_content_type(index, "text/event-stream")
+    has_begun = False
+    try:
+        async for data in dialogue.events(pieces):
+            send(data)
+            has_begun = True
+    except Exception as error:
+        if has_begun:  # Before that, the status can still say so.
+            summary = str(error).partition("\n")[0]
+            send(dialogue.error_event(f"Generation failed: {type(error).__name__}: {summary}"))
+        raise
+    return b""
