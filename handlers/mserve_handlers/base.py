@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from mserve_handlers import onnx_models, pt2, weights
+from mserve_handlers import compiling, onnx_models, pt2, weights
 from mserve_handlers.context import Context, is_describe, is_explain, reindexed
 from mserve_handlers.devices import claim_device
 from mserve_handlers.errors import HandlerError, PredictionException
@@ -50,7 +50,10 @@ class BaseHandler:
         options = pt2.compile_options(self.model_yaml_config)
         self.model = self.__load_model(model_dir, self.device)
         if options is not None:
-            self.model = pt2.compile_or_keep(self.model, options)
+            self.model = compiling.compile_or_keep(self.model, options)
+            # The worker runs sample requests before it is ready, and they need no guess.
+            if not self.model_yaml_config.get("warmupFiles"):
+                compiling.warm_up(self.model)
         self.mapping = load_label_mapping(model_dir / LABELS_FILE)
         self.initialized = True
 

@@ -16,10 +16,9 @@ RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 class Served:
     """The handler, called as a worker calls it."""
 
-    def __init__(self, folder, **settings):
-        self.context = Context(
-            "model", str(folder), None, 32, None, model_yaml_config={"handler": settings}
-        )
+    def __init__(self, folder, pt2=None, **settings):
+        config = {"handler": settings, "pt2": pt2}
+        self.context = Context("model", str(folder), None, 32, None, model_yaml_config=config)
         self.handler = HuggingFaceHandler()
         self.handler.initialize(self.context)
 
@@ -29,7 +28,8 @@ class Served:
 
     def ask(self, inputs, **parameters):
         body = json.dumps({"inputs": inputs, "parameters": parameters}).encode()
-        return self.batch([body], {"Content-Type": "application/json"})[0]
+        reply = self.batch([body], {"Content-Type": "application/json"})[0]
+        return json.loads(reply) if isinstance(reply, bytes) else reply
 
     def describe(self):
         return self.batch([b""], {"describe": "True"})[0]
@@ -60,7 +60,7 @@ def sentiment(sentiment_folder):
     return Served(sentiment_folder)
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def tiny(tmp_path_factory, sentiment_folder):
     """Saves a small model with random weights, large enough for a wrong answer to show."""
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 from transformers import AutoTokenizer, pipeline
 
-from mserve_handlers.huggingface.tuned import encoder, packing
+from mserve_handlers.huggingface.tuned import attention, encoder
 from mserve_handlers.huggingface.tuned.kernels import Kernel
 
 TEXTS = [
@@ -73,7 +73,7 @@ def test_every_kernel_is_exact(serve, tiny, monkeypatch, kernel):
     monkeypatch.setattr(encoder, "choose_kernel", lambda *_, **__: kernel)
     folder = tiny(hidden_size=64)
     served = serve(folder)
-    assert served.describe()["path_detail"].endswith(kernel)
+    assert kernel in served.describe()["path_detail"].split(", ")
     assert_matches_pipeline(served, folder, TEXTS)
 
 
@@ -85,7 +85,7 @@ def test_every_kernel_is_exact(serve, tiny, monkeypatch, kernel):
     ],
 )
 def test_a_faulty_tuned_path_is_undone(serve, tiny, monkeypatch, caplog, attend, cause):
-    monkeypatch.setattr(packing, "_attend", attend)
+    monkeypatch.setattr(attention, "_attend", attend)
     monkeypatch.setattr(encoder, "choose_kernel", lambda *_, **__: Kernel.FUSED)
     folder = tiny(hidden_size=64)
     served = serve(folder)

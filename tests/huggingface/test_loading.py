@@ -1,6 +1,9 @@
 """A model loads with the right answers, or says why it cannot."""
 
+import gc
 import json
+import os
+import shutil
 
 import psutil
 import pytest
@@ -24,11 +27,6 @@ class OwnForSequenceClassification(BertForSequenceClassification):
 def edit_config(folder, **changes):
     path = folder / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-
-
-def test_another_task_is_refused(serve, tiny):
-    with pytest.raises(HandlerError, match=r"BertForMaskedLM.*only text classification"):
-        serve(tiny(auto_class=AutoModelForMaskedLM))
 
 
 def test_a_missing_head_is_never_made_up(serve, tiny):
@@ -131,9 +129,10 @@ def test_the_timing_is_remembered_and_a_damaged_record_replaced(serve, tiny, tmp
     (record,) = tmp_path.glob("mserve/kernels/*")
     for kernel in kernels.Kernel:
         record.write_text(kernel)
-        assert serve(folder).describe()["path_detail"].endswith(kernel)
+        assert kernel in serve(folder).describe()["path_detail"].split(", ")
     record.write_bytes(b"\xff")
-    assert serve(folder).describe()["path_detail"].endswith(record.read_text().strip())
+    gains = serve(folder).describe()["path_detail"].split(", ")
+    assert record.read_text().strip() in gains
 
 
 def test_a_cache_that_cannot_be_written_is_no_obstacle(serve, tiny, monkeypatch):
@@ -142,15 +141,40 @@ def test_a_cache_that_cannot_be_written_is_no_obstacle(serve, tiny, monkeypatch)
     assert serve(folder).describe()["path"] == "tuned"
 
 
-def test_replaced_weights_leave_memory(serve, sentiment_folder, monkeypatch):
+def test_replaced_weights_leave_memory(serve, sentiment_folder, tmp_path, monkeypatch):
     weights = str((sentiment_folder / "model.safetensors").resolve())
+    shutil.copytree(sentiment_folder, tmp_path / "own", copy_function=os.symlink)
 
     def resident_bytes():
         return sum(area.rss for area in psutil.Process().memory_maps() if area.path == weights)
 
     monkeypatch.setattr(encoder, "choose_kernel", lambda *_, **__: kernels.Kernel.FUSED)
     before = resident_bytes()
-    served = serve(sentiment_folder)
+    served = serve(tmp_path / "own")
     assert served.ask("Superb.")[0][0]["label"] == "POSITIVE"
     # The layers' weights are 170 MB of the file, and the embeddings the other 95.
     assert resident_bytes() - before < 120e6
+
+
+def test_one_worker_at_a_time_keeps_private_weights(serve, tiny, monkeypatch):
+    monkeypatch.setattr(encoder, "choose_kernel", lambda *_, **__: kernels.Kernel.FUSED)
+    folder = tiny(hidden_size=64)
+    first, second = serve(folder), serve(folder)
+    expected = [[pytest.approx(first.ask("Fine.")[0][0], abs=1e-5)]]
+    assert second.ask("Fine.") == expected
+    assert "prepacked" in first.describe()["path_detail"]
+    assert "prepacked" not in second.describe()["path_detail"]
+    del first
+    gc.collect()
+    assert second.ask("Fine.") == expected
+    assert "prepacked" in second.describe()["path_detail"]
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("bfloat16", 5e-2), ("float16", 5e-3)])
+def test_half_precision_is_a_setting(serve, tiny, dtype, error):
+    folder = tiny()
+    half = serve(folder, dtype=dtype)
+    assert half.describe().items() >= {"dtype": dtype, "path": "tuned"}.items()
+    (exact,), (rough,) = serve(folder).ask("Fine.")[0], half.ask("Fine.")[0]
+    assert rough != exact
+    assert rough == pytest.approx(exact, abs=error)

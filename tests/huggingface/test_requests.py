@@ -1,12 +1,9 @@
 """What a caller gets back."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
 import pytest
-from huggingface_hub import InferenceClient
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -49,7 +46,7 @@ def test_a_bad_request_fails_alone(sentiment):
         ("fine", {"trust_remote_code": True}, "Unknown parameter"),
         ("fine", {"top_k": 0}, "top_k is 0"),
         ("fine", {"top_k": True}, "top_k is True"),
-        ("fine", {"function_to_apply": "tanh"}, "softmax, sigmoid or none"),
+        ("fine", {"function_to_apply": "tanh"}, "none, sigmoid or softmax"),
         ("fine", {"truncation": "left"}, "true or false"),
         (["a"] * 1025, {}, "max_inputs"),
         (["word " * 500] * 200, {}, "max_request_tokens"),
@@ -79,29 +76,9 @@ def test_a_request_overrides_the_models_settings(serve, tiny):
     assert_refused(served.ask("word " * 20, truncation=False), "22 tokens", "16")
 
 
-def test_explanations_are_refused(sentiment):
-    for result in sentiment.batch([b"Good.", b"Bad."], {"explain": "True"}):
-        assert_refused(result, "explanations", code=501)
-
-
 def test_describe_gives_the_task_labels_and_limit(sentiment):
     facts = {"task": "text-classification", "labels": ["NEGATIVE", "POSITIVE"], "token_limit": 512}
     assert json.loads(json.dumps(sentiment.describe())).items() >= facts.items()
-
-
-def test_the_inference_client_reads_the_replies(sentiment):
-    class Relay(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(json.dumps(sentiment.batch([body], dict(self.headers))[0]).encode())
-
-    with HTTPServer(("127.0.0.1", 0), Relay) as server:
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        client = InferenceClient(f"http://127.0.0.1:{server.server_port}", token="unused")
-        ranked = client.text_classification("Superb.", top_k=2, function_to_apply="softmax")
-    assert [entry.label for entry in ranked] == ["POSITIVE", "NEGATIVE"]
 
 
 JSON = st.recursive(

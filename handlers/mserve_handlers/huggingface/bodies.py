@@ -15,6 +15,7 @@ from mserve_handlers.huggingface.settings import Settings, override
 _SHAPE = 'Send plain text, or JSON such as {"inputs": "A fine film.", "parameters": {"top_k": 2}}.'
 # Clients of the Inference API send "options" to steer its cache and its cold starts.
 _KEYS = ("inputs", "parameters", "options")
+_OTHER_NAMES = {"truncate": "truncation"}
 _OPENS_AS_JSON = re.compile(r'[{\["]')
 _OPENS_AS_PAYLOAD = re.compile(r'\{\s*"(inputs|parameters)"\s*:')
 # Python's own codecs, which are not character sets. Some take quadratic time.
@@ -32,9 +33,10 @@ class Payload:
     parameters: Mapping[str, Any] = field(default_factory=dict)
 
     def apply_parameters(self, settings: Settings, allowed: Sequence[str]) -> Settings:
-        for key, value in self.parameters.items():
+        for name, value in self.parameters.items():
+            key = _OTHER_NAMES.get(name, name)
             if key not in allowed:
-                raise BadInput(f"Unknown parameter {key!r:.60}. Use {', '.join(allowed)}.")
+                raise BadInput(f"Unknown parameter {name!r:.60}. Use {', '.join(allowed)}.")
             try:
                 settings = override(settings, key, value)
             except ValueError as error:
@@ -42,15 +44,11 @@ class Payload:
         return settings
 
 
-def read_payload(row: Mapping[str, bytearray], content_type: str | None) -> Payload:
-    if len(row) != 1:
-        raise BadInput(f"The form has {len(row)} fields, but must have one, such as data. {_SHAPE}")
-    (body,) = row.values()
-    media_type, options = parse_options_header(content_type or "")
-    text = _decode(body, options.get("charset") or "utf-8")
-    if not text:
-        raise BadInput(f"The request is empty. {_SHAPE}")
-
+def read_payload(
+    row: Mapping[str, bytearray], content_type: str | None, root_parameters: Sequence[str] = ()
+) -> Payload:
+    """`root_parameters` are those that may also stand beside "inputs"."""
+    text, media_type = _read_text(row, content_type, _SHAPE)
     says_json = media_type.endswith(("/json", "+json"))
     if not says_json and not text.startswith("{"):
         return Payload(text)
@@ -61,7 +59,32 @@ def read_payload(row: Mapping[str, bytearray], content_type: str | None) -> Payl
             cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
             raise BadInput(f"The JSON cannot be read: {cause}. {_SHAPE}") from error
         return Payload(text)
-    return _unwrap(document) if says_json or "inputs" in document else Payload(text)
+    return (
+        _unwrap(document, root_parameters) if says_json or "inputs" in document else Payload(text)
+    )
+
+
+def read_object(row: Mapping[str, bytearray], content_type: str | None) -> dict[str, Any]:
+    """The body of a request to a /v1 route."""
+    text, _ = _read_text(row, content_type, "Send a JSON object.")
+    try:
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise BadInput(f"The request is not a JSON object: {error}.") from error
+
+
+def _read_text(
+    row: Mapping[str, bytearray], content_type: str | None, advice: str
+) -> tuple[str, str]:
+    """The body and its media type."""
+    if len(row) != 1:
+        raise BadInput(f"The form has {len(row)} fields, but must have one, such as data. {advice}")
+    (body,) = row.values()
+    media_type, options = parse_options_header(content_type or "")
+    text = _decode(body, options.get("charset") or "utf-8")
+    if not text:
+        raise BadInput(f"The request is empty. {advice}")
+    return text, media_type
 
 
 def _decode(body: bytearray, charset: str) -> str:
@@ -93,13 +116,14 @@ def _was_meant_as_json(text: str, media_type: str, says_json: bool) -> bool:
     return not media_type.startswith("text/") and bool(_OPENS_AS_PAYLOAD.match(text))
 
 
-def _unwrap(document: Any) -> Payload:
+def _unwrap(document: Any, root_parameters: Sequence[str]) -> Payload:
     if not isinstance(document, dict) or "inputs" not in document:
         raise BadInput(f'The JSON is not an object with "inputs". {_SHAPE}')
     for key in document:
-        if key not in _KEYS:
+        if key not in _KEYS and key not in root_parameters:
             raise BadInput(f"The JSON has the unknown key {key!r:.60}. {_SHAPE}")
     parameters = document.get("parameters")
     if not isinstance(parameters, dict | None):
         raise BadInput(f'"parameters" must be an object. {_SHAPE}')
-    return Payload(document["inputs"], parameters or {})
+    beside = {key: document[key] for key in root_parameters if key in document}
+    return Payload(document["inputs"], beside | (parameters or {}))

@@ -1,7 +1,7 @@
 """Loads a model's files, offline, and refuses those that would give made-up answers."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,13 +20,20 @@ _NEEDS_TRUST = (
 
 
 class Checkpoint:
-    def __init__(self, folder: Path, device: torch.device, trust_remote_code: bool) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        device: torch.device,
+        trust_remote_code: bool,
+        compile_options: Mapping[str, Any] | None = None,
+    ) -> None:
         if not (folder / "config.json").is_file():
             raise HandlerError(f"There is no config.json in {folder}. {_REPACKAGE}")
         self.folder = folder
         self.device = device
+        self.compile_options = compile_options
         self._options = {"local_files_only": True, "trust_remote_code": trust_remote_code}
-        with _loading("config.json"):
+        with loading("config.json"):
             self.config = AutoConfig.from_pretrained(folder, **self._options)
         self.architectures: list[str] = self.config.architectures or []
 
@@ -36,7 +43,7 @@ class Checkpoint:
             raise HandlerError(_NEEDS_TRUST)
 
     def load_tokenizer(self) -> PreTrainedTokenizerBase:
-        with _loading("tokenizer"):
+        with loading("tokenizer"):
             tokenizer = AutoTokenizer.from_pretrained(
                 self.folder, config=self.config, **self._options
             )
@@ -49,11 +56,16 @@ class Checkpoint:
             )
         return tokenizer
 
-    def load_model(self, auto_class: Any, dtype: str = "float32") -> PreTrainedModel:
-        """A plain model that shares nothing with those of earlier calls but the mapped file."""
+    def load_model(
+        self, auto_class: Any, dtype: str = "float32", unused: tuple[str, ...] = ()
+    ) -> PreTrainedModel:
+        """A plain model that shares nothing with those of earlier calls but the mapped file.
+
+        Weights whose names start with one of `unused` may be missing.
+        """
         transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
         model: PreTrainedModel
-        with _loading("weights"):
+        with loading("weights"):
             model, report = auto_class.from_pretrained(
                 self.folder,
                 config=copy.deepcopy(self.config),
@@ -62,7 +74,7 @@ class Checkpoint:
                 ignore_mismatched_sizes=True,  # so that they come back by name, for the error below
                 **self._options,
             )
-        if missing := sorted(report["missing_keys"]):
+        if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
             raise HandlerError(
                 f"The checkpoint lacks {_some(missing)}, so {type(model).__name__} would answer "
                 "from random weights. Serve a checkpoint that was fine-tuned for this task."
@@ -76,7 +88,7 @@ class Checkpoint:
 
 
 @contextmanager
-def _loading(part: str) -> Iterator[None]:
+def loading(part: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Each file format's reader has error types of its own.

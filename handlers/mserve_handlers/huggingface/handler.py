@@ -2,25 +2,28 @@
 
 import functools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import msgspec
 import torch
 
-from mserve_handlers.context import Context, is_describe, is_explain
+from mserve_handlers.context import Context, RequestProcessor, is_describe, is_explain
 from mserve_handlers.errors import PredictionException
-from mserve_handlers.huggingface.bodies import read_payload
+from mserve_handlers.huggingface.bodies import BadInput, read_object, read_payload
 from mserve_handlers.huggingface.checkpoint import Checkpoint
 from mserve_handlers.huggingface.detect import task_of
 from mserve_handlers.huggingface.settings import read_settings
 from mserve_handlers.huggingface.tasks import load_task
+from mserve_handlers.huggingface.tasks.encoder import EncoderTask
+from mserve_handlers.pt2 import compile_options
 
 if TYPE_CHECKING:
     from mserve_handlers.huggingface.explain import Explainer
 
 logger = logging.getLogger(__name__)
+
+Row = Mapping[str, bytearray]
 
 
 class HuggingFaceHandler:
@@ -28,44 +31,67 @@ class HuggingFaceHandler:
     raw_bodies = True
 
     def initialize(self, context: Context) -> None:
-        folder = Path(context.system_properties["model_dir"])
-        settings = read_settings(context.model_yaml_config)
+        folder, config = Path(context.system_properties["model_dir"]), context.model_yaml_config
+        self._settings = read_settings(config, task_of(folder, config))
         gpu_id = context.system_properties["gpu_id"]
         self._checkpoint = Checkpoint(
             folder,
             device=torch.device("cpu") if gpu_id is None else torch.device("cuda", gpu_id),
-            trust_remote_code=settings.trust_remote_code,
+            trust_remote_code=self._settings.trust_remote_code,
+            compile_options=compile_options(config),
         )
-        task = task_of(folder, context.model_yaml_config)
-        self._settings = msgspec.structs.replace(settings, task=task)
         self._task = load_task(self._checkpoint, self._settings)
-        logger.info("%(task)s runs on the %(path)s path: %(path_detail)s", self._task.describe())
+        facts = self._task.describe()
+        logger.info("%(task)s runs on the %(path)s path: %(path_detail)s", facts)
+        if self._checkpoint.compile_options is not None and "compiled" not in facts:
+            logger.warning("pt2.compile has no effect on %(task)s.", facts)
 
-    def handle(self, data: Sequence[Mapping[str, bytearray]], context: Context) -> list[Any]:
+    def handle(self, data: Sequence[Row], context: Context) -> list[Any]:
         if is_describe(context):
             return [self._task.describe() for _ in data]
-        explaining = is_explain(context)
-        results: dict[int, Any] = {}
-        jobs = {}
-        for index, row in enumerate(data):
-            content_type = context.get_request_header(index, "Content-Type")
-            try:
-                if explaining:
-                    results[index] = self._explainer.explain(row, content_type)
-                else:
-                    jobs[index] = self._prepare(row, content_type)
-            except PredictionException as refusal:
-                # Its traceback would keep this batch's bodies alive until the next collection.
-                results[index] = refusal.with_traceback(None)
-        if jobs:
-            results.update(zip(jobs, self._task.run(list(jobs.values())), strict=True))
-        return [results[index] for index in range(len(data))]
+        results: list[Any] = [None] * len(data)
+        accepted: list[int] = []
 
-    def _prepare(self, row: Mapping[str, bytearray], content_type: str | None) -> Any:
+        def each(take: Callable[[Row, RequestProcessor], Any]) -> Iterator[Any]:
+            for index, row in enumerate(data):
+                try:
+                    taken = take(row, context.request_processor[index])
+                except PredictionException as refusal:
+                    # Its traceback would keep this batch's bodies alive until the next collection.
+                    results[index] = refusal.with_traceback(None)
+                else:
+                    accepted.append(index)
+                    yield taken
+
+        if is_explain(context):
+            replies = list(each(self._explain))
+        elif isinstance(self._task, EncoderTask):
+            replies = self._task.run(each(self._prepare))
+        else:
+            replies = self._task.run(jobs) if (jobs := list(each(self._prepare))) else []
+        for index, reply in zip(accepted, replies, strict=True):
+            results[index] = reply
+            if isinstance(reply, bytes):
+                context.set_response_content_type(index, "application/json")
+        return results
+
+    def _prepare(self, row: Row, request: RequestProcessor) -> Any:
         task: Any = self._task
+        content_type = request.get_request_property("Content-Type")
+        route = (request.get_request_property("url_path") or "").strip("/")
+        if route.startswith("v1/"):
+            if route != (own := getattr(task, "route", None)):
+                raise BadInput(
+                    f"This model's task is {self._settings.task}, which /{route:.60} does not "
+                    f"serve. Use /{own or 'predictions/MODEL'}, or another model."
+                )
+            return task.prepare_route(read_object(row, content_type))
         if getattr(task, "takes_media", False):
             return task.prepare(row, content_type)
-        return task.prepare(read_payload(row, content_type))
+        return task.prepare(read_payload(row, content_type, getattr(task, "root_parameters", ())))
+
+    def _explain(self, row: Row, request: RequestProcessor) -> Any:
+        return self._explainer.explain(row, request.get_request_property("Content-Type"))
 
     @functools.cached_property
     def _explainer(self) -> "Explainer":

@@ -1,11 +1,32 @@
 """Shares sequences out among forward passes, so that memory is bounded and padding is small."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
 
 from mserve_handlers.huggingface.tokens import Tokens
+
+Item = TypeVar("Item")
+
+
+def gather(items: Iterable[Item], enough: int, size: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Consecutive items, given up as soon as their sizes add up to `enough`."""
+    group: list[Item] = []
+    total = 0
+    for item in items:
+        group.append(item)
+        total += size(item)
+        if total >= enough:
+            yield group
+            group, total = [], 0
+    if group:
+        yield group
+
+
+def length_of(tokens: Tokens) -> int:
+    return len(tokens["input_ids"])
 
 
 def plan_passes(lengths: Sequence[int], max_tokens: int) -> Iterator[list[int]]:
@@ -22,7 +43,7 @@ def plan_passes(lengths: Sequence[int], max_tokens: int) -> Iterator[list[int]]:
 
 def pad(sequences: Sequence[Tokens], pad_id: int) -> dict[str, torch.Tensor]:
     """A model's keyword arguments, padded on the right."""
-    lengths = np.array([len(tokens["input_ids"]) for tokens in sequences])
+    lengths = np.array([length_of(tokens) for tokens in sequences])
     real = np.arange(lengths.max()) < lengths[:, None]
     batch = {"attention_mask": real.astype(np.int64)}
     for name in sequences[0]:

@@ -6,13 +6,17 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
+import msgspec.inspect
 
 from mserve_handlers.errors import HandlerError
 
 logger = logging.getLogger(__name__)
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
+Overlap = Annotated[int, msgspec.Meta(ge=0)]
+Template = Annotated[str, msgspec.Meta(pattern=r"\{\}", max_length=1000)]
 ScoreFunction = Literal["softmax", "sigmoid", "none"]
+Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -26,42 +30,89 @@ class Settings(msgspec.Struct, frozen=True):
     max_request_tokens: Count = 65_536
     explain_steps: Count = 50
     explain_chunk_tokens: Count = 1024
+    pooling: Pooling | None = None
 
-    # Defaults for a request's parameters.
+    # The rest are defaults for a request's parameters.
     truncation: bool = False
     top_k: Count | None = 1
     function_to_apply: ScoreFunction | None = None
 
+    # Token classification.
+    aggregation_strategy: Literal["none", "simple", "first", "average", "max"] = "simple"
+    ignore_labels: frozenset[str] = frozenset({"O"})
+    stride: Overlap | None = None
 
-_EXPECTED = {
-    "task": "a task's name, such as text-classification",
-    "dtype": "float32, bfloat16 or float16",
-    **dict.fromkeys(("explain_steps", "explain_chunk_tokens"), "a whole number from 1 up"),
-    "function_to_apply": "softmax, sigmoid or none",
-    "top_k": "a whole number from 1 up, or null for every label",
-    **dict.fromkeys(("trust_remote_code", "accelerate", "truncation"), "true or false"),
-    **dict.fromkeys(("max_length", "max_inputs", "max_request_tokens"), "a whole number from 1 up"),
-}
+    # Question answering.
+    max_answer_len: Count = 15
+    handle_impossible_answer: bool = False
+    align_to_words: bool = True
+    max_seq_len: Count | None = None
+    doc_stride: Overlap | None = None
+    max_question_len: Count | None = None
+
+    # Fill-mask.
+    targets: list[str] | str | None = None
+
+    # Zero-shot classification.
+    candidate_labels: list[str] | str | None = None
+    hypothesis_template: Template = "This example is {}."
+    multi_label: bool = False
+
+    # Embeddings.
+    normalize: bool | None = None
+    prompt_name: str | None = None
+    dimensions: Count | None = None
+    encoding_format: Literal["float", "base64"] = "float"
+    truncation_direction: Literal["left", "right"] | None = None
+
+    # Reranking.
+    top_n: Count | None = None
+    return_documents: bool = False
+
+
+_DEFAULTS_BY_TASK = {"fill-mask": Settings(top_k=5)}
+# Users' own words, in which case and spaces count.
+_VERBATIM = ("targets", "candidate_labels", "hypothesis_template", "prompt_name")
 
 
 def override(settings: Settings, key: str, value: object) -> Settings:
     """A copy with one value changed. ValueError says what the value should have been."""
-    cleaned = value.strip().lower() if isinstance(value, str) else value
+    cleaned = value.strip().lower() if isinstance(value, str) and key not in _VERBATIM else value
     try:
         checked = msgspec.convert({key: cleaned}, Settings, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise ValueError(f"{key} is {value!r:.60}, but must be {_EXPECTED[key]}.") from error
+        expected = _in_words(msgspec.inspect.type_info(Settings.__annotations__[key]))
+        raise ValueError(f"{key} is {value!r:.60}, but must be {expected}.") from error
     return msgspec.structs.replace(settings, **{key: getattr(checked, key)})
 
 
-def read_settings(model_config: Mapping[str, Any]) -> Settings:
+def _in_words(kind: msgspec.inspect.Type) -> str:
+    match kind:
+        case msgspec.inspect.UnionType(types=kinds):
+            return ", or ".join(map(_in_words, kinds))
+        case msgspec.inspect.LiteralType(values=(*others, last)):
+            return f"{', '.join(map(str, others))} or {last}"
+        case msgspec.inspect.IntType(ge=least):
+            return f"a whole number from {least} up"
+        case msgspec.inspect.BoolType():
+            return "true or false"
+        case msgspec.inspect.StrType(pattern=str(), max_length=most):
+            return f"a text of up to {most} characters with {{}} where the label goes"
+        case msgspec.inspect.StrType():
+            return "a text"
+        case msgspec.inspect.NoneType():
+            return "null"
+    return "a list of texts"
+
+
+def read_settings(model_config: Mapping[str, Any], task: str = "") -> Settings:
     section = model_config.get("handler") or {}
     if not isinstance(section, Mapping):
         raise HandlerError(
             f"In model-config.yaml, handler is {section!r:.60}, but must hold keys and values, "
             "such as `handler: {truncation: true}`."
         )
-    settings = Settings()
+    settings = _DEFAULTS_BY_TASK.get(task, Settings())
     for key, value in section.items():
         if key not in Settings.__struct_fields__:
             _warn_unknown(str(key))
@@ -70,7 +121,7 @@ def read_settings(model_config: Mapping[str, Any]) -> Settings:
             settings = override(settings, key, value)
         except ValueError as error:
             raise HandlerError(f"In model-config.yaml, handler.{error}") from error
-    return settings
+    return msgspec.structs.replace(settings, task=task)
 
 
 def _warn_unknown(key: str) -> None:

@@ -1,10 +1,10 @@
 """Turns texts into token ids, within the limits of the model and of one request."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import BatchEncoding, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.tokenization_utils_base import LARGE_INTEGER
 
 from mserve_handlers.errors import HandlerError
@@ -20,7 +20,7 @@ _ASSUMED_LIMIT = 512
 # are read for each token of the limit. Prose has about four.
 _CHARACTERS_PER_TOKEN = 64
 _HOW_TO_TRUNCATE = (
-    'Shorten it, send {"inputs": ..., "parameters": {"truncation": true}}, '
+    'Shorten it, send "truncation": true among the parameters, '
     "or set `handler: {truncation: true}` in model-config.yaml."
 )
 
@@ -34,37 +34,43 @@ class Text(NamedTuple):
 
 class Tokenizer:
     def __init__(
-        self, tokenizer: PreTrainedTokenizerBase, model: PreTrainedModel, max_length: int | None
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        model: PreTrainedModel,
+        max_length: int | None,
+        trained_length: int | None = None,
     ) -> None:
-        self._tokenizer = tokenizer
-        self.limit = _token_limit(tokenizer, model, max_length)
+        """`trained_length` replaces the tokenizer's own limit, and `max_length` replaces both."""
+        self.plain = tokenizer
+        self.limit = _token_limit(tokenizer, model, max_length, trained_length)
         self._max_characters = self.limit * _CHARACTERS_PER_TOKEN
-        self._keeps_end = tokenizer.truncation_side == "left"
+        self._usual_side = tokenizer.truncation_side
         self._with_types = (
             "token_type_ids" in tokenizer.model_input_names
             and "token_type_ids" in inspect.signature(model.forward).parameters
         )
 
-    def encode(self, texts: Sequence[Text], settings: Settings) -> list[Tokens]:
+    def encode(self, texts: Iterable[Text], settings: Settings) -> list[Tokens]:
         """The sequences of one request."""
+        self.plain.truncation_side = settings.truncation_direction or self._usual_side
         sequences = []
         total = 0
         for text in texts:
             sequences.append(self.encode_one(text, settings.truncation))
             total += len(sequences[-1]["input_ids"])
-            if total > settings.max_request_tokens and len(texts) > 1:
+            if total > settings.max_request_tokens and len(sequences) > 1:
                 raise BadInput(
-                    f"The first {len(sequences)} of {len(texts)} inputs have {total} tokens, but "
-                    f"one request may have {settings.max_request_tokens}. Send several requests, "
+                    f"{text.name} brings the request to {total} tokens, but it may have "
+                    f"{settings.max_request_tokens}. Send several requests, "
                     "or raise handler.max_request_tokens in model-config.yaml."
                 )
         return sequences
 
     def encode_one(self, text: Text, truncation: bool) -> Tokens:
         parts = [self._readable(text.name, part, truncation) for part in text.parts]
-        if truncation and len(parts) == 2 and self._tokenizer.is_fast:
+        if truncation and len(parts) == 2 and self.plain.is_fast:
             parts = self._shorten_pair(parts)
-        tokens = self._tokenize(parts, truncation)
+        tokens: Tokens = dict(self.tokenize(parts, truncation).data)
         count = len(tokens["input_ids"])
         if count > self.limit:
             raise BadInput(
@@ -75,13 +81,17 @@ class Tokenizer:
             raise BadInput(f"{text.name} has no tokens that this model knows. Send some words.")
         return tokens
 
+    @property
+    def _keeps_end(self) -> bool:
+        return bool(self.plain.truncation_side == "left")
+
     def _readable(self, name: str, part: str, truncation: bool) -> str:
         """The text itself or, of a huge one, a piece that holds all that truncation would keep."""
         size = self._max_characters
         if len(part) <= size:
             return part
         piece = part[-size:] if self._keeps_end else part[:size]
-        count = len(self._tokenize([piece], truncation=False)["input_ids"])
+        count = len(self.tokenize([piece], truncation=False)["input_ids"])
         # Twice the limit, so that the word that was cut in two is far from the tokens kept.
         if count < 2 * self.limit:
             raise BadInput(
@@ -104,7 +114,7 @@ class Tokenizer:
         """
         if min(map(len, parts)) <= self.limit:
             return parts
-        spans = self._tokenizer(
+        spans = self.plain(
             parts, add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )["offset_mapping"]
         shortest = min(map(len, spans))
@@ -117,8 +127,9 @@ class Tokenizer:
             shortened.append(part)
         return shortened
 
-    def _tokenize(self, parts: Sequence[str], truncation: bool) -> Tokens:
-        encoded = self._tokenizer(
+    def tokenize(self, parts: Sequence[str], truncation: bool) -> BatchEncoding:
+        """With no check of the length."""
+        return self.plain(
             *parts,
             truncation=truncation,
             max_length=self.limit if truncation else None,
@@ -126,15 +137,18 @@ class Tokenizer:
             return_attention_mask=False,
             verbose=False,
         )
-        return dict(encoded.data)
 
 
 def _token_limit(
-    tokenizer: PreTrainedTokenizerBase, model: PreTrainedModel, max_length: int | None
+    tokenizer: PreTrainedTokenizerBase,
+    model: PreTrainedModel,
+    max_length: int | None,
+    trained_length: int | None,
 ) -> int:
     positions = _positions(model)
     if max_length is None:
-        stated = [n for n in (positions, tokenizer.model_max_length) if 0 < n < LARGE_INTEGER]
+        usual = trained_length or tokenizer.model_max_length
+        stated = [n for n in (positions, usual) if 0 < n < LARGE_INTEGER]
         return int(min(stated, default=_ASSUMED_LIMIT))
     if 0 < positions < max_length:
         raise HandlerError(

@@ -1,77 +1,63 @@
 """Text classification, scored as transformers' pipeline scores it."""
 
-import reprlib
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import torch
+from torch import Tensor
 from transformers import AutoModelForSequenceClassification, PreTrainedConfig
 
-from mserve_handlers.huggingface.bodies import BadInput, Payload
+from mserve_handlers.huggingface.bodies import Payload
 from mserve_handlers.huggingface.checkpoint import Checkpoint
-from mserve_handlers.huggingface.runner import Runner
+from mserve_handlers.huggingface.inputs import read_each, read_text_or_pair
+from mserve_handlers.huggingface.runner import Forward
 from mserve_handlers.huggingface.settings import ScoreFunction, Settings
-from mserve_handlers.huggingface.tokens import Text, Tokenizer, Tokens
+from mserve_handlers.huggingface.tasks.encoder import EncoderTask, Job, labels_of
 
 _PARAMETERS = ("top_k", "function_to_apply", "truncation")
-_PROBE = (
-    "The first half drags, and yet by the end I did not want to leave the cinema.",
-    "No.",
-    "It rained on Tuesday.",
-)
 
 
-class Job(NamedTuple):
-    sequences: list[Tokens]
-    settings: Settings
-
-
-class TextClassification:
+class TextClassification(EncoderTask):
     def __init__(self, checkpoint: Checkpoint, settings: Settings) -> None:
-        model = checkpoint.load_model(AutoModelForSequenceClassification)
-        self._settings = settings
-        self._labels = [label for _, label in sorted((model.config.id2label or {}).items())]
+        model = checkpoint.load_model(AutoModelForSequenceClassification, settings.dtype)
+        self._labels = labels_of(model)
         self._function = settings.function_to_apply or _usual_function(model.config)
-        self._tokenizer = Tokenizer(checkpoint.load_tokenizer(), model, settings.max_length)
-        probe = [self._tokenizer.encode_one(Text("The probe", (text,)), True) for text in _PROBE]
-        self._runner = Runner(model, probe, settings.accelerate)
+        super().__init__(checkpoint, settings, model, first_token_only=True)
 
     def prepare(self, payload: Payload) -> Job:
         settings = payload.apply_parameters(self._settings, _PARAMETERS)
-        texts = _read_texts(payload.inputs, settings.max_inputs)
-        return Job(self._tokenizer.encode(texts, settings), settings)
+        texts = read_each(payload.inputs, read_text_or_pair, settings.max_inputs)
+        return Job(self._tokenizer.encode(texts, settings), partial(self._rank, settings))
 
-    def run(self, jobs: Sequence[Job]) -> list[Any]:
-        if not jobs:
-            return []
-        logits = self._runner.logits([tokens for job in jobs for tokens in job.sequences])
-        shares = logits.split([len(job.sequences) for job in jobs])  # type: ignore[no-untyped-call]
-        return [self._rank(share, job.settings) for share, job in zip(shares, jobs, strict=True)]
+    def read(self, forward: Forward, batch: dict[str, Tensor]) -> Iterable[Tensor]:
+        logits: Tensor = forward(**batch).logits
+        return logits[:, None]
 
     def describe(self) -> dict[str, Any]:
-        return {
-            "task": "text-classification",
-            "labels": self._labels,
-            "function_to_apply": self._function,
-            "token_limit": self._tokenizer.limit,
-            "path": self._runner.path.value,
-            "path_detail": self._runner.detail,
-        }
+        return super().describe() | {"labels": self._labels, "function_to_apply": self._function}
 
-    def _rank(self, logits: torch.Tensor, settings: Settings) -> list[list[dict[str, Any]]]:
-        match settings.function_to_apply or self._function:
-            case "softmax":
-                scores = logits.softmax(-1)
-            case "sigmoid":
-                scores = logits.sigmoid()
-            case "none":
-                scores = logits
-        count = min(settings.top_k or len(self._labels), len(self._labels))
-        best, indices = (part[:, :count] for part in scores.sort(descending=True, stable=True))
-        return [
-            [{"label": self._labels[i], "score": score} for i, score in zip(*row, strict=True)]
-            for row in zip(indices.tolist(), best.tolist(), strict=True)
-        ]
+    def _rank(self, settings: Settings, logits: Sequence[Tensor]) -> list[list[dict[str, Any]]]:
+        scores = score(torch.cat([*logits]), settings.function_to_apply or self._function)
+        return [ranked(self._labels, row)[: settings.top_k] for row in scores.tolist()]
+
+
+def score(logits: Tensor, function: ScoreFunction) -> Tensor:
+    match function:
+        case "softmax":
+            return logits.softmax(-1)
+        case "sigmoid":
+            return logits.sigmoid()
+        case "none":
+            return logits
+
+
+def best_first(scores: Sequence[float]) -> list[int]:
+    return sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
+
+
+def ranked(labels: Sequence[str], scores: Sequence[float]) -> list[dict[str, Any]]:
+    return [{"label": labels[index], "score": scores[index]} for index in best_first(scores)]
 
 
 def _usual_function(config: PreTrainedConfig) -> ScoreFunction:
@@ -80,35 +66,3 @@ def _usual_function(config: PreTrainedConfig) -> ScoreFunction:
     if config.problem_type == "multi_label_classification" or config.num_labels == 1:
         return "sigmoid"
     return "softmax"
-
-
-def _read_texts(inputs: Any, max_inputs: int) -> list[Text]:
-    if not isinstance(inputs, list):
-        return [_read_text("The input", inputs)]
-    if not inputs:
-        raise BadInput('"inputs" is an empty list. Send at least one text.')
-    if len(inputs) > max_inputs:
-        raise BadInput(
-            f'"inputs" has {len(inputs)} items, but one request may have {max_inputs}. '
-            "Send several requests, or raise handler.max_inputs in model-config.yaml."
-        )
-    return [_read_text(f"inputs[{index}]", item) for index, item in enumerate(inputs)]
-
-
-def _read_text(name: str, item: Any) -> Text:
-    parts: tuple[str, ...]
-    match item:
-        case str():
-            parts = (item,)
-        case {"text": str(text), "text_pair": str(pair), **rest} if not rest:
-            parts = (text, pair)
-        case {"text": str(text), **rest} if rest in ({}, {"text_pair": None}):
-            parts = (text,)
-        case _:
-            raise BadInput(
-                f'{name} must be a string, or a pair of strings as {{"text": ..., '
-                f'"text_pair": ...}}, but is {reprlib.repr(item):.100}.'
-            )
-    if not all(part.strip() for part in parts):
-        raise BadInput(f"{name} has an empty text. Send some words.")
-    return Text(name, parts)

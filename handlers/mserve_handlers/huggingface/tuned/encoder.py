@@ -1,56 +1,132 @@
-"""Puts an encoder on the tuned path, or leaves it exactly as it was."""
+"""Builds the tuned twin of an encoder: transformers' own modules, on the plain model's weights."""
 
+import copy
 import logging
-from collections.abc import Callable
-from contextlib import ExitStack
-from typing import cast
+from collections.abc import Callable, Mapping
+from itertools import chain
+from typing import Any, cast
 
+import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.activations import GELUActivation
 
+from mserve_handlers.compiling import Compiled
+from mserve_handlers.huggingface.agreement import agree
+from mserve_handlers.huggingface.tuned import attention
+from mserve_handlers.huggingface.tuned.graphs import CudaRecorder, Graphs
 from mserve_handlers.huggingface.tuned.kernels import Kernel, choose_kernel
 from mserve_handlers.huggingface.tuned.layouts import LAYOUTS, Layout
 from mserve_handlers.huggingface.tuned.memory import discard
-from mserve_handlers.huggingface.tuned.onednn import PrepackedLinear
-from mserve_handlers.huggingface.tuned.packing import pack
+from mserve_handlers.huggingface.tuned.onednn import OneDnnLinear
+from mserve_handlers.huggingface.tuned.packing import (
+    PackedLayers,
+    Packing,
+    plan,
+    run_layer,
+    to_device,
+)
 
 logger = logging.getLogger(__name__)
 
+# These modes record a CUDA graph for every shape. The tuned path records its own, by bucket.
+_WITHOUT_GRAPHS = {"reduce-overhead": "default", "max-autotune": "max-autotune-no-cudagraphs"}
+
 
 class NotTuned(Exception):
-    """The model is unchanged. The message says why."""
+    """The message says why."""
 
 
-def tune(model: PreTrainedModel, still_agrees: Callable[[], bool]) -> str:
-    """Change `model` in place, for inference only, and say how.
+class TunedEncoder:
+    """Called as the model is, with keywords, and for inference only."""
 
-    The change is kept only if `still_agrees()` holds afterwards. The weights that it replaces are
-    then discarded, so nothing else may be using them.
-    """
-    layout = _layout_of(model)
-    with ExitStack() as undo:
+    def __init__(self, model: PreTrainedModel, layout: Layout, first_token_only: bool) -> None:
+        self._device, self._dtype = model.device, model.dtype
+        self._twin = _twin_of(model, layout)
+        attention.register()
+        self._twin.set_attn_implementation(attention.IMPLEMENTATION)
+        layers = cast(nn.ModuleList, self._twin.base_model.get_submodule(layout.layers))
+        longest = model.config.max_position_embeddings
+        self._packed = PackedLayers(layers, layout, longest, first_token_only)
+        self._twin.base_model.set_submodule(layout.layers, nn.ModuleList([self._packed]))
+
+        self._gains = ["no padding"]
+        if self._device.type == "cpu":
+            self._gains += ["last layer for the first token only"] * first_token_only
+            self._gains.append(_use_fastest_kernel(layers, layout))
+
+    @property
+    def detail(self) -> str:
+        return ", ".join(self._gains)
+
+    def __call__(
+        self, input_ids: Tensor, attention_mask: Tensor | None = None, **inputs: Any
+    ) -> Any:
+        mask = torch.ones(input_ids.shape) if attention_mask is None else attention_mask.cpu()
+        packing = plan(mask, round_up=self._device.type == "cpu")
+        packing = Packing(*(to_device(tensor, self._device) for tensor in packing))
+        inputs = {
+            name: to_device(value, self._device) if isinstance(value, Tensor) else value
+            for name, value in {"input_ids": input_ids, **inputs}.items()
+        }
+        # transformers passes keywords that it does not know on to the layers.
+        return self._twin(**inputs, packing=packing)
+
+    def compile(self, options: Mapping[str, Any], agrees: Callable[[], bool]) -> str | None:
+        """Compile one layer, whose code then serves them all. Returns why not, if it could not."""
+        if (mode := options.get("mode")) in _WITHOUT_GRAPHS:
+            options = {**options, "mode": _WITHOUT_GRAPHS[mode]}
+        self._packed.run_layer = compiled = Compiled(run_layer, options, batched=False)
+        return compiled.check(agrees)
+
+    def record_graphs(self, agrees: Callable[[], bool]) -> None:
         try:
-            layers = cast(nn.ModuleList, model.base_model.get_submodule(layout.layers))
-            kernel, replaced = _prepack(layers, layout, undo)
-            pack(model, layers, layout, undo)
-            agrees = still_agrees()
-        except Exception as error:  # This leans on the insides of torch and transformers.
-            logger.warning("The tuned path failed, so the plain model is used.", exc_info=True)
-            raise NotTuned(f"the tuned path raised {type(error).__name__}: {error}") from error
-        if not agrees:
-            logger.warning("The tuned path changed the answers, so the plain model is used.")
-            raise NotTuned("the tuned path's answers differed from the plain model's")
-        undo.pop_all()
-    for weight in replaced:
-        discard(weight)
-    return f"no padding, last layer for the first token only, {kernel}"
+            row = torch.empty(self._twin.config.hidden_size, dtype=self._dtype, device=self._device)
+            self._packed.graphs = Graphs(self._packed.run, row, CudaRecorder(self._device))
+            if not agrees():
+                raise NotTuned("their answers differed from the plain model's")
+        except Exception:
+            self._packed.graphs = None
+            logger.warning("CUDA graphs failed, so kernels are launched singly.", exc_info=True)
+        else:
+            self._gains.append("CUDA graphs")
+
+    @torch.inference_mode()
+    def prepack(self) -> None:
+        """Trade the plain model's linear weights, never to be read again, for faster copies."""
+        linears = [pair for pair in self._packed.named_modules() if type(pair[1]) is OneDnnLinear]
+        for name, linear in cast(list[tuple[str, OneDnnLinear]], linears):
+            packed = linear.prepacked()
+            row = torch.linspace(-1, 1, linear.weight.shape[1], dtype=self._dtype)[None, None]
+            if not agree([packed(row)], [linear(row)], self._dtype):
+                logger.warning("Prepacking changed the answers of %s, so it was stopped.", name)
+                return
+            self._packed.set_submodule(name, packed)
+            discard(linear.weight)
+        self._gains += ["prepacked weights"] * bool(linears)
+
+
+def tune(
+    model: PreTrainedModel, first_token_only: bool, agrees: Callable[[TunedEncoder], bool]
+) -> TunedEncoder:
+    """A twin for which `agrees` holds. `model` is left exactly as it was."""
+    layout = _layout_of(model)
+    try:
+        tuned = TunedEncoder(model, layout, first_token_only)
+        is_right = agrees(tuned)
+    except Exception as error:  # This leans on the insides of torch and transformers.
+        logger.warning("The tuned path failed, so the plain model is used.", exc_info=True)
+        raise NotTuned(f"the tuned path raised {type(error).__name__}: {error}") from error
+    if not is_right:
+        logger.warning("The tuned path changed the answers, so the plain model is used.")
+        raise NotTuned("the tuned path's answers differed from the plain model's")
+    return tuned
 
 
 def _layout_of(model: PreTrainedModel) -> Layout:
     config = model.config
-    if model.device.type != "cpu":
-        raise NotTuned("the tuned path runs only on a CPU")
+    if model.device.type not in ("cpu", "cuda"):
+        raise NotTuned(f"there is no tuned path on {model.device.type} devices")
     if not type(model).__module__.startswith("transformers."):
         raise NotTuned("the model brings its own code")
     if config.model_type not in LAYOUTS:
@@ -60,26 +136,25 @@ def _layout_of(model: PreTrainedModel) -> Layout:
     return LAYOUTS[config.model_type]
 
 
-def _prepack(layers: nn.ModuleList, layout: Layout, undo: ExitStack) -> tuple[Kernel, list[Tensor]]:
-    """Switch to the fastest kernel. Also returns the weights that are no longer in use."""
+def _twin_of(model: PreTrainedModel, layout: Layout) -> PreTrainedModel:
+    """A copy of the layers and the modules that hold them. All else, weights too, is shared."""
+    layers = model.base_model.get_submodule(layout.layers)
+    own = {*layers.modules(), *(part for part in model.modules() if layers in part.modules())}
+    shared = chain(model.parameters(), model.buffers(), set(model.modules()) - own)
+    return copy.deepcopy(model, memo={id(item): item for item in shared})
+
+
+def _use_fastest_kernel(layers: nn.ModuleList, layout: Layout) -> Kernel:
     activation = layers[0].get_submodule(layout.activation)
     widening = cast(nn.Linear, layers[0].get_submodule(layout.widening))
     kernel = choose_kernel(widening, activation, can_fuse=isinstance(activation, GELUActivation))
-    replaced: list[Tensor] = []
     if kernel is Kernel.PLAIN:
-        return kernel, replaced
-
+        return kernel
     for layer in layers:
         for name, module in list(layer.named_modules()):
-            if isinstance(module, nn.Linear):
+            if type(module) is nn.Linear:
                 then_gelu = kernel is Kernel.FUSED and name == layout.widening
-                _swap(layer, name, PrepackedLinear(module, then_gelu), undo)
-                replaced.append(module.weight)
+                layer.set_submodule(name, OneDnnLinear(module, then_gelu))
         if kernel is Kernel.FUSED:
-            _swap(layer, layout.activation, nn.Identity(), undo)
-    return kernel, replaced
-
-
-def _swap(layer: nn.Module, name: str, module: nn.Module, undo: ExitStack) -> None:
-    undo.callback(layer.set_submodule, name, layer.get_submodule(name))
-    layer.set_submodule(name, module)
+            layer.set_submodule(layout.activation, nn.Identity())
+    return kernel

@@ -2,12 +2,12 @@
 
 import hashlib
 import logging
-import os
 import platform
 import time
 from enum import StrEnum
 from pathlib import Path
 
+import platformdirs
 import torch
 from torch import nn
 
@@ -23,13 +23,13 @@ _PROCESSOR_FIELDS = ("model name", "flags", "CPU implementer", "CPU part", "Feat
 
 class Kernel(StrEnum):
     PLAIN = "plain linear layers"
-    PREPACKED = "oneDNN linear layers"
+    ONEDNN = "oneDNN linear layers"
     FUSED = "oneDNN linear layers with fused GELU"
 
 
 def choose_kernel(widening: nn.Linear, activation: nn.Module, can_fuse: bool) -> Kernel:
     """The fastest for a model's widest layer and the activation that follows it."""
-    if not onednn.is_available():
+    if not onednn.is_available(widening.weight.dtype):
         return Kernel.PLAIN
     record = _record_for(widening, can_fuse)
     try:
@@ -48,20 +48,24 @@ def choose_kernel(widening: nn.Linear, activation: nn.Module, can_fuse: bool) ->
 def _record_for(widening: nn.Linear, can_fuse: bool) -> Path:
     lines = Path("/proc/cpuinfo").read_text().splitlines() if platform.system() == "Linux" else []
     processor = sorted({line for line in lines if line.startswith(_PROCESSOR_FIELDS)})
-    facts = (platform.machine(), processor, torch.__version__, widening.weight.shape, can_fuse)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
-    return cache / "mserve" / "kernels" / hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+    layer = (widening.weight.shape, widening.weight.dtype, can_fuse)
+    facts = (platform.machine(), processor, torch.__version__, layer)
+    return (
+        platformdirs.user_cache_path("mserve")
+        / "kernels"
+        / hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+    )
 
 
 @torch.inference_mode()
 def _fastest(widening: nn.Linear, activation: nn.Module, can_fuse: bool) -> Kernel:
     candidates: dict[Kernel, nn.Module] = {
         Kernel.PLAIN: nn.Sequential(widening, activation),
-        Kernel.PREPACKED: nn.Sequential(onednn.PrepackedLinear(widening), activation),
+        Kernel.ONEDNN: nn.Sequential(onednn.OneDnnLinear(widening).prepacked(), activation),
     }
     if can_fuse:
-        candidates[Kernel.FUSED] = onednn.PrepackedLinear(widening, then_gelu=True)
-    hidden = torch.randn(1, onednn.TYPICAL_ROWS, widening.in_features)
+        candidates[Kernel.FUSED] = onednn.OneDnnLinear(widening, then_gelu=True).prepacked()
+    hidden = torch.randn(1, onednn.TYPICAL_ROWS, widening.in_features, dtype=widening.weight.dtype)
 
     # Taking turns and keeping each one's best round hides whatever else the machine is doing.
     best_s = dict.fromkeys(candidates, float("inf"))

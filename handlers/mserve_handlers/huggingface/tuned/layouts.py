@@ -1,7 +1,8 @@
 """Where the encoders that can be tuned keep their parts.
 
 An encoder belongs here if positions enter only through its embeddings, every token attends to
-every other, and its classification head reads only the first token.
+every other, its classification head reads only the first token, and its other heads read each
+token by itself.
 """
 
 from typing import NamedTuple

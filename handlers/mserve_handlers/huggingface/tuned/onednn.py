@@ -1,29 +1,44 @@
-"""Linear layers whose weights are laid out once for oneDNN. All private torch calls are here."""
+"""Linear layers that run through oneDNN. All private calls to it are here."""
 
 import torch
 from torch import Tensor, nn
 
 # A hint for the layout. Any number of rows works with the result.
 TYPICAL_ROWS = 128
+_HALF_SUPPORT = {
+    torch.bfloat16: "_is_mkldnn_bf16_supported",
+    torch.float16: "_is_mkldnn_fp16_supported",
+}
 
 
-def is_available() -> bool:
+def is_available(dtype: torch.dtype) -> bool:
     operators = ("_reorder_linear_weight", "_linear_pointwise")
-    return torch.backends.mkldnn.is_available() and all(  # type: ignore[no-untyped-call]
-        hasattr(torch.ops.mkldnn, name) for name in operators
+    return (
+        torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+        and all(hasattr(torch.ops.mkldnn, name) for name in operators)
+        and (dtype is torch.float32 or getattr(torch.ops.mkldnn, _HALF_SUPPORT[dtype])())
     )
 
 
-class PrepackedLinear(nn.Module):
-    def __init__(self, linear: nn.Linear, then_gelu: bool = False) -> None:
+class OneDnnLinear(nn.Module):
+    """Uses the very weights of `linear`, until `prepacked` gives one with a faster copy."""
+
+    def __init__(self, linear: "nn.Linear | OneDnnLinear", then_gelu: bool = False) -> None:
         super().__init__()
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), TYPICAL_ROWS)
-        self._bias = None if linear.bias is None else linear.bias.detach().clone()
-        # GELU's "none" asks for the exact function rather than the tanh approximation.
-        self._activation = ("gelu", (), "none") if then_gelu else ("none", (), "")
+        self.weight: Tensor = linear.weight
+        self.bias: Tensor | None = linear.bias
+        self._then_gelu = then_gelu
+
+    def prepacked(self) -> "OneDnnLinear":
+        twin = OneDnnLinear(self, self._then_gelu)
+        packed = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach(), TYPICAL_ROWS)
+        twin.weight = nn.Parameter(packed, requires_grad=False)
+        return twin
 
     def forward(self, hidden: Tensor) -> Tensor:
+        # GELU's "none" asks for the exact function rather than the tanh approximation.
+        activation, algorithm = ("gelu", "none") if self._then_gelu else ("none", "")
         output: Tensor = torch.ops.mkldnn._linear_pointwise.default(
-            hidden, self._weight, self._bias, *self._activation
+            hidden, self.weight, self.bias, activation, [], algorithm
         )
         return output
