@@ -1,5 +1,6 @@
 """A loaded model: runs batches through its handler. It knows nothing of sockets or processes."""
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -80,7 +81,9 @@ class Runner:
         return self._handle(call.rows, call.context) if call.rows else []
 
     def abandon(self, request_id: str) -> None:
-        self._paused.pop(request_id, None)  # Dropping a generator closes it.
+        if paused := self._paused.pop(request_id, None):
+            with contextlib.suppress(Exception):  # There is nobody left to tell.
+                paused[0].work.close()
 
     def run(self, batch: wire.Batch) -> wire.Done:
         call = self.begin(batch)

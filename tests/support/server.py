@@ -12,7 +12,7 @@ from pathlib import Path
 
 import requests
 
-PATIENCE_S = 90  # Only a failing test waits this long.
+PATIENCE_S = 60  # Only a failing test waits this long.
 OPEN = ("--ncs", "--disable-token-auth", "--enable-model-api")
 
 
@@ -140,7 +140,9 @@ class Server:
         return self.inference.post(f"/predictions/{model}", **options)
 
     def register(self, url, **parameters):
-        return self.management.post("/models", params={"url": url, "initial_workers": 1, **parameters})
+        return self.management.post(
+            "/models", params={"url": url, "initial_workers": 1, **parameters}
+        )
 
     def describe(self, model, **parameters):
         reply = self.management.get(f"/models/{model}", params=parameters)
@@ -152,7 +154,9 @@ class Server:
 
     def samples(self, name, **labels):
         """The values of the Prometheus samples that have this name and these labels."""
-        found = re.findall(rf"^{name}(?:\{{(.*)\}})? (\S+)$", self.metrics.get("/metrics").text, re.M)
+        found = re.findall(
+            rf"^{name}(?:\{{(.*)\}})? (\S+)$", self.metrics.get("/metrics").text, re.M
+        )
         wanted = [f'{key}="{value}"' for key, value in labels.items()]
         return [float(value) for have, value in found if all(pair in have for pair in wanted)]
 

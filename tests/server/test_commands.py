@@ -1,0 +1,120 @@
+"""`mserve start`, `stop`, `run` and `config`, as typed."""
+
+import os
+import signal
+import socket
+
+import pytest
+
+from tests.support.server import OPEN, eventually
+
+
+@pytest.fixture
+def start(server):
+    """Starts servers in the background, and stops any that a test leaves running."""
+    yield lambda *words, **options: server.run("mserve", "start", *OPEN, *words, **options)
+    for folder in server.tmp.glob("mserve-*/*"):
+        server.run("mserve", "stop", "--pid", folder.name.partition("-")[0])
+
+
+def test_start_returns_once_models_serve_and_shows_what_failed(server, puppet, start):
+    puppet("good")
+    puppet("bad", atLoad={"do": "fail", "kind": "ImportError"})
+    started = start("--model-store", "store", "--models", "ALL")
+    assert started.returncode == 0
+    assert server.find()
+    assert f"{server.inference.url}/predictions/good" in started.stdout
+    assert "bad failed to load. ImportError: this input is bad" in started.stdout
+    assert server.predict("good", json={}).ok
+    assert server.run("mserve", "stop").stdout == "mserve has stopped.\n"
+    assert not server.find()
+    assert "not currently running" in server.run("mserve", "--stop").stdout
+
+
+@pytest.mark.parametrize("flags", [[], ["--foreground"]])
+def test_start_fails_when_every_model_does(server, puppet, start, flags):
+    puppet("sentiment")
+    started = start("--model-store", "store", "--models", "sentimnt", *flags)
+    assert started.returncode == 1
+    assert "Did you mean sentiment?" in started.stdout
+    assert not server.find()
+
+
+def test_port_in_use_names_the_address_and_the_setting(server, start):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"http://127.0.0.1:{taken.getsockname()[1]}"
+        server.configure(management_address=address)
+        started = start()
+    assert started.returncode == 1
+    assert address in started.stdout and "management_address" in started.stdout
+
+
+def test_bad_setting_stops_the_start_and_a_misspelt_one_warns(server, start):
+    server.configure(job_queue_size="many")
+    assert "job_queue_size" in start().stderr
+    server.configure(job_que_size=5)
+    assert "Did you mean job_queue_size" in start().stdout
+
+
+def test_stop_picks_this_folders_server_or_lists_them(server, start):
+    folders = [server.home / name for name in ("a", "b", "elsewhere")]
+    for folder in folders:
+        folder.mkdir()
+    for folder in folders[:2]:
+        assert start("--ts-config", "../config.properties", cwd=folder).returncode == 0
+    unsure = server.run("mserve", "stop", cwd=folders[2])
+    assert unsure.returncode == 1 and unsure.stderr.count("--pid") == 2
+    assert server.run("mserve", "stop", cwd=folders[0]).returncode == 0
+    assert server.find() and server.inference.get("/ping").ok
+    assert server.run("mserve", "stop", cwd=folders[2]).returncode == 0
+    assert not server.find()
+
+
+def test_config_shows_each_value_and_its_origin(server, puppet):
+    server.configure(job_queue_size=7)
+    shown = server.run(
+        "mserve", "config", "--dt", "--models", f"store/{puppet(batchSize=4)}"
+    ).stdout
+    rows = {line.split()[0]: line for line in shown.splitlines() if line.startswith("  ")}
+    assert " 7 " in rows["job_queue_size"] and "config.properties" in rows["job_queue_size"]
+    assert " true " in rows["disable_token_authorization"]
+    assert " 4 " in rows["batchSize"] and "model-config.yaml" in rows["batchSize"]
+
+
+def test_run_answers_without_a_server_and_fails_with_the_cause(server, puppet):
+    (server.home / "good.json").write_text('{"do": "stream", "parts": 2}')
+    (server.home / "bad.json").write_text('{"do": "fail"}')
+    ran = server.run("mserve", "run", f"store/{puppet()}", "good.json", "bad.json")
+    assert (ran.returncode, ran.stdout) == (1, "xxend\n")
+    assert "ValueError: this input is bad" in ran.stderr and " in fail" in ran.stderr
+
+
+def test_run_stops_at_a_breakpoint(server):
+    source = (
+        "def handle(data, context):\n    if data:\n        breakpoint()\n        return ['ok']\n"
+    )
+    (server.home / "mine.py").write_text(source)
+    (server.home / "input.txt").write_text("abc")
+    ran = server.run("mserve", "run", "mine.py", "input.txt", input="p data\ncontinue\n")
+    assert "[{'body': bytearray(b'abc')}]" in ran.stdout and ran.stdout.endswith("ok\n")
+
+
+def test_reload_swaps_good_edits_in_and_keeps_broken_ones_out(server, puppet, traffic):
+    handler = server.store / puppet() / "handler.py"
+    good = handler.read_text()
+    server.start("m", flags=(*OPEN, "--reload"))
+
+    def answer():
+        return server.predict("m", json={"do": "say", "text": ""}).text
+
+    with traffic():
+        handler.write_text(good.replace('"said"', '"edited"'))
+        eventually(lambda: answer() == "edited")
+        handler.write_text(good + "\ndef broken(:\n")
+        eventually(lambda: "last good version of m is still serving" in server.console())
+        assert "SyntaxError" in server.describe("m")["lastFailure"]["summary"]
+        os.kill(server.pids("m")[0], signal.SIGKILL)
+        assert answer() == "edited"
+        handler.write_text(good)
+        eventually(lambda: answer() == "said")
+    assert server.stop() == 0

@@ -1,0 +1,43 @@
+"""Saved state."""
+
+import shutil
+import signal
+
+SAVING = ("--disable-token-auth", "--enable-model-api")
+
+
+def names(server):
+    return [model["modelName"] for model in server.management.get("/models").json()["models"]]
+
+
+def test_models_versions_and_scale_survive_a_kill(server, puppet):
+    server.start(puppet(), flags=SAVING)
+    command = "mserve-archive --model-name m -v 2 --handler store/m/handler.py --export-path store"
+    server.run(*command.split())
+    assert server.register("m.mar", batch_size=3, max_batch_delay=0).ok
+    assert server.register("m", model_name="parked", initial_workers=0).ok
+    assert server.management.put("/models/m/1.0?min_worker=2").ok
+    assert server.management.put("/models/m/2/set-default").ok
+    server.stop(signal.SIGKILL)
+
+    server.start(flags=SAVING)
+    default = server.describe("m")
+    assert (default["modelVersion"], default["batchSize"]) == ("2", 3)
+    assert len(server.pids("m/1.0")) == 2
+    assert server.describe("parked")["status"] == "STOPPED"
+
+
+def test_named_models_beat_saved_ones(server, puppet):
+    server.start(puppet("old"), flags=SAVING).stop()
+    shutil.rmtree(server.store / "old")
+    assert names(server.start(puppet("new"), flags=SAVING)) == ["new"]
+
+
+def test_deleted_model_is_dropped_with_a_warning_and_guards_come_back(server, puppet):
+    server.start(puppet("kept"), puppet("deleted"), flags=SAVING).stop()
+    shutil.rmtree(server.store / "deleted")
+    (server.home / "config.properties").unlink()
+    server.start(flags=())
+    assert "deleted is dropped from the saved state" in server.console()
+    assert server.inference.get("/ping").ok
+    assert server.predict("kept").json()["type"] == "InvalidKeyException"

@@ -1,0 +1,34 @@
+import itertools
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mserve import wire
+
+requests = st.builds(
+    wire.Request,
+    id=st.text(),
+    body=st.none() | st.binary(max_size=300),
+    content_type=st.text(),
+    headers=st.lists(st.tuples(st.binary(), st.binary()), max_size=3),
+    fields=st.none() | st.dictionaries(st.text(), st.binary(), max_size=3),
+)
+batches = st.builds(
+    wire.Batch, st.integers(0, 2**63), st.sampled_from(wire.Kind), st.lists(requests, max_size=4)
+)
+
+
+@given(st.lists(batches, max_size=5), st.lists(st.integers(0, 3000), max_size=20))
+def test_messages_survive_being_cut_anywhere(messages, cuts):
+    stream = bytearray()
+    for message in messages:
+        wire.append_frame(stream, message)
+    reader = wire.FrameReader(wire.ToWorker)
+    pieces = itertools.pairwise([0, *sorted(cuts), None])
+    assert [m for start, end in pieces for m in reader.feed(bytes(stream[start:end]))] == messages
+
+
+def test_bodies_arrive_as_the_bytearrays_that_handlers_expect():
+    batch = wire.Batch(1, wire.Kind.PREDICT, [wire.Request("a", b"body", fields={"f": b"field"})])
+    (request,) = wire.FrameReader(wire.ToWorker).feed(wire.frame(batch))[0].requests
+    assert type(request.body) is type(request.fields["f"]) is bytearray
