@@ -9,12 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import torch
 
 from mserve_handlers.context import Context, is_describe, is_explain
 from mserve_handlers.errors import PredictionException
-from mserve_handlers.huggingface.bodies import BadInput, read_payload
+from mserve_handlers.huggingface.bodies import read_object, read_payload
 from mserve_handlers.huggingface.checkpoint import Checkpoint
 from mserve_handlers.huggingface.detect import TEXT_GENERATION, TEXT_TO_TEXT, named_task
 from mserve_handlers.huggingface.generation.engine import Engine
@@ -85,19 +84,11 @@ class GenerationHandler:
                 f"Use /{', /'.join(_OPENAI_ROUTES)} or /predictions/{context.model_name}.",
                 404,
             )
-        document = _json_object(row)
+        content_type = context.get_request_header(index, "Content-Type")
         if route:
-            if document is None:
-                raise BadInput("The body must be one JSON object in UTF-8.")
+            document = read_object(row, content_type)
             return _OPENAI_ROUTES[route](document, self._prompts, context.model_name)
-
-        stream = None
-        if document and "stream" in document:  # Only generation has this beside "inputs".
-            if not isinstance(stream := document.pop("stream"), bool | None):
-                raise BadInput('"stream" must be true or false.')
-            row = {"body": bytearray(msgspec.json.encode(document))}
-        payload = read_payload(row, context.get_request_header(index, "Content-Type"))
-        return Generation(payload, bool(stream), self._prompts, self._task)
+        return Generation(read_payload(row, content_type, ["stream"]), self._prompts, self._task)
 
     async def _generate(self, orders: list[Order]) -> AsyncGenerator[Piece]:
         """Closing this, as when the client leaves, ends whatever is unfinished."""
@@ -134,14 +125,6 @@ class GenerationHandler:
             "max_cache_tokens": self._prompts.max_cache_tokens,
             **self._engine.counts(),
         }
-
-
-def _json_object(row: Body) -> dict[str, Any] | None:
-    try:
-        (body,) = row.values()
-        return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=dict[str, Any])
-    except (ValueError, msgspec.DecodeError, RecursionError):
-        return None
 
 
 async def _stream(

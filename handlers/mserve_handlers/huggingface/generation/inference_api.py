@@ -40,6 +40,7 @@ class _Parameters(Sampling, kw_only=True):
     no_repeat_ngram_size: Annotated[int, Meta(ge=0, le=100)] | None = None
     return_full_text: bool = False
     details: bool = False
+    stream: bool = False
     truncate: Count | None = None
     truncation: bool | Literal["do_not_truncate", "longest_first", "only_first"] = False
     clean_up_tokenization_spaces: bool | None = None
@@ -48,20 +49,21 @@ class _Parameters(Sampling, kw_only=True):
 
 
 class Generation:
-    def __init__(self, payload: Payload, stream: bool, prompts: Prompts, task: str | None) -> None:
-        self.streams = stream
+    def __init__(self, payload: Payload, prompts: Prompts, task: str | None) -> None:
         self._texts = [payload.inputs] if isinstance(payload.inputs, str) else payload.inputs
         if not (isinstance(self._texts, list) and all(isinstance(t, str) for t in self._texts)):
             raise BadInput('"inputs" must be a text, or a list of texts.')
         prompts.check_count(len(self._texts))
-        if stream and len(self._texts) > 1:
-            raise BadInput("A stream holds one text. Send one request for each, or do not stream.")
 
         given = dict(payload.parameters)
         nested = given.pop("generate_parameters", None) or {}
         if not isinstance(nested, dict):
             raise BadInput('"generate_parameters" must be an object.')
         self._asked = asked = read_parameters(nested | given, _Parameters, _IDLE)
+        self.streams = asked.stream
+        if self.streams and len(self._texts) > 1:
+            raise BadInput("A stream holds one text. Send one request for each, or do not stream.")
+
         self._special_tokens = set(prompts.tokenizer.all_special_ids)
         self._keys = _reply_keys(task, prompts.model.has_encoder)
         options = preset(prompts, task, asked.src_lang, asked.tgt_lang)

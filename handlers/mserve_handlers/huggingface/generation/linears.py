@@ -11,7 +11,7 @@ from transformers.pytorch_utils import Conv1D
 
 from mserve_handlers.huggingface.tuned.kernels import Kernel, choose_kernel
 from mserve_handlers.huggingface.tuned.memory import discard
-from mserve_handlers.huggingface.tuned.onednn import PrepackedLinear
+from mserve_handlers.huggingface.tuned.onednn import OneDnnLinear
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def load_prepacked(load: Callable[[], Any]) -> tuple[Any, bool]:
     users = Counter(w.data_ptr() for _, w in network.named_parameters(remove_duplicate=False))
     try:
         for layer in layers:
-            layer.forward = PrepackedLinear(_as_linear(layer)).forward
+            layer.forward = OneDnnLinear(_as_linear(layer)).prepacked().forward
             if users[layer.weight.data_ptr()] == 1:
                 discard(layer.weight)
             # Some models read the weight's dtype. One that reads its values fails the probe.
