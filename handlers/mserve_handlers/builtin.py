@@ -23,6 +23,7 @@ HUGGING_FACE_GENERATION = "huggingface_generation"
 
 _TRANSFORMERS = ("torch", "transformers")
 _VISION = ("torch", "torchvision")
+_DEEP_QUEUE = {"jobQueueSize": 1024}  # Triton's clients expect to queue without limit.
 BUILTINS = {
     HUGGING_FACE: Builtin(
         "mserve_handlers.huggingface.handler:HuggingFaceHandler",
@@ -44,12 +45,14 @@ BUILTINS = {
     "object_detector": Builtin("mserve_handlers.vision.detector:ObjectDetector", _VISION),
     "image_segmenter": Builtin("mserve_handlers.vision.segmenter:ImageSegmenter", _VISION),
     "text_classifier": Builtin("mserve_handlers.text.classifier:TextClassifier", ("torch",)),
-    "triton_python": Builtin("mserve_handlers.triton.python_model:PythonModel", ("numpy",)),
-    "triton_onnx": Builtin("mserve_handlers.triton.onnx_model:OnnxModel", ("numpy",)),
-    "triton_torchscript": Builtin(
-        "mserve_handlers.triton.torchscript_model:TorchScriptModel", ("torch",)
+    "triton_python": Builtin(
+        "mserve_handlers.triton.python_model:PythonModel", ("numpy",), _DEEP_QUEUE
     ),
-    "triton_ensemble": Builtin("mserve_handlers.triton.ensemble:Ensemble", ()),
+    "triton_onnx": Builtin("mserve_handlers.triton.onnx_model:OnnxModel", ("numpy",), _DEEP_QUEUE),
+    "triton_torchscript": Builtin(
+        "mserve_handlers.triton.torchscript_model:TorchScriptModel", ("torch",), _DEEP_QUEUE
+    ),
+    "triton_ensemble": Builtin("mserve_handlers.triton.ensemble:Ensemble", ("numpy",), _DEEP_QUEUE),
 }
 
 # TorchServe's built-in handlers for other vendors' engines.

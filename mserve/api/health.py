@@ -5,6 +5,7 @@ from aiohttp import web
 from mserve import __version__
 from mserve.api.exchange import Exchange
 from mserve.api.routing import ANY, Route
+from mserve.models.triton import EXTENSIONS
 
 
 async def _ping(exchange: Exchange) -> web.Response:
@@ -28,7 +29,8 @@ async def _ready(exchange: Exchange) -> web.Response:
 
 
 async def _server_metadata(exchange: Exchange) -> web.Response:
-    return exchange.json({"name": "mserve", "version": __version__, "extensions": ["kserve"]})
+    extensions = ["kserve", *EXTENSIONS]
+    return exchange.json({"name": "mserve", "version": __version__, "extensions": extensions})
 
 
 ROUTES = [

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from mserve.api import health, inference, management, metrics, workflows
+from mserve.api import health, inference, management, metrics, open_inference, openai, workflows
 from mserve.api.access_log import AccessLog
 from mserve.api.keys import Keys
 from mserve.api.listener import Listener
@@ -23,7 +23,14 @@ class RestApi:
         """Returns where each API listens. APIs with equal addresses share a listener."""
         settings = self._service.settings
         apis = {
-            "inference": [*inference.ROUTES, *workflows.INFERENCE_ROUTES, *health.ROUTES],
+            "inference": [
+                *open_inference.INFER_ROUTES,
+                *inference.ROUTES,
+                *openai.ROUTES,
+                *workflows.INFERENCE_ROUTES,
+                *health.ROUTES,
+                *open_inference.ROUTES,
+            ],
             "management": [*management.routes(self._keys), *workflows.MANAGEMENT_ROUTES],
             **({"metrics": metrics.ROUTES} if settings.enable_metrics_api else {}),
         }

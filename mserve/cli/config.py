@@ -11,7 +11,7 @@ from mserve.cli.flags import load_config
 from mserve.config.load import Loaded
 from mserve.config.schema import Row
 from mserve.logs import printable
-from mserve.models.plan import plan_model
+from mserve.models.plan import plan_source
 from mserve.models.sources import Origin, Sources
 from mserve.models.startup import wanted_models
 
@@ -31,7 +31,7 @@ async def _show_models(config: Loaded, sources: Sources) -> None:
     settings = config.settings
     for item in wanted_models(settings, None, named_by_flag=True).snapshot.models:
         source = await sources.open(item.url, Origin.OPERATOR, settings.model_store)
-        plan = plan_model(source, settings, item.name or None, item.keys)
+        plan = await plan_source(source, settings, item.name or None, item.keys)
         await source.close()
         title = f"\nModel {plan.load.name} {plan.load.version}"
         _show(title, plan.resolved.rows(), plan.resolved.warnings)

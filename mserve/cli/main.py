@@ -61,6 +61,10 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("--pdb", action="store_true", help="debug where the handler raises")
     run.add_argument("--ts-config", type=Path, metavar="FILE", help="a config.properties")
 
+    check = command("check", "find what would keep the models of a repository from loading")
+    check.add_argument("repository", type=Path, help="a folder of models, or one model")
+    check.add_argument("--ts-config", type=Path, metavar="FILE", help="a config.properties")
+
     _add_settings(command("config", "show each setting's value, and where it came from"))
     command("ts-path", "print the folder that holds the `ts` package, for tests and editors")
     return parser

@@ -2,27 +2,31 @@
 
 import argparse
 import asyncio
+import functools
 import logging
 import sys
 import tempfile
 import traceback
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from mserve import wire
+from mserve.api.open_inference_body import read_request, write_response
 from mserve.config.load import load_settings
 from mserve.config.settings import Settings
 from mserve.errors import BadRequest
 from mserve.gpus import Gpus
-from mserve.models.plan import plan_model
+from mserve.models.plan import Plan, plan_source
 from mserve.models.requirements import python_for
 from mserve.models.sources import Origin, Sources
 from mserve.supervision.placement import allowed_gpus
-from mserve.worker.call import WorkerBroken
+from mserve.worker.call import Send, WorkerBroken
 from mserve.worker.runner import Runner
 from mserve.worker.samples import sample_request
 from mserve_handlers.diagnosis import Diagnosis, diagnose
+from mserve_handlers.triton import messages
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -32,12 +36,16 @@ def main(arguments: argparse.Namespace) -> int:
     requests = [_read(name, arguments.content_type) for name in arguments.inputs]
     kind = wire.Kind.EXPLAIN if arguments.explain else wire.Kind.PREDICT
     with tempfile.TemporaryDirectory(prefix="mserve-run-") as scratch:
-        load = asyncio.run(_prepare(arguments, config.settings, Path(scratch).resolve()))
+        plan = asyncio.run(_prepare(arguments, config.settings, Path(scratch).resolve()))
+        load = plan.load
+        for request in requests if plan.tensors else ():
+            _as_tensors(request, plan)
+        show = functools.partial(_show, plan)
         try:
-            runner = Runner(load, _show)
+            runner = Runner(load, show)
             runner.on_error = _debug if arguments.pdb else None
             runner.warm_up()
-            succeeded = [_run(runner, kind, request) for request in requests]
+            succeeded = [_run(runner, kind, request, show) for request in requests]
         except WorkerBroken as broken:
             _report("The model", broken.diagnosis)
             return 1
@@ -58,24 +66,35 @@ def _read(name: str, content_type: str | None) -> wire.Request:
         ) from error
 
 
-async def _prepare(arguments: argparse.Namespace, settings: Settings, scratch: Path) -> wire.Load:
+async def _prepare(arguments: argparse.Namespace, settings: Settings, scratch: Path) -> Plan:
     sources = Sources(settings, scratch)
     source = await sources.open(arguments.model, Origin.OPERATOR, settings.model_store)
     keys = {"handlerName": arguments.handler} if arguments.handler else {}
-    plan = plan_model(source, settings, None, keys)
+    plan = await plan_source(source, settings, None, keys)
     for warning in plan.resolved.warnings:
         logging.getLogger("mserve").warning("%s", warning)
     if plan.requirements_file and settings.install_py_dep_per_model:
         environment = Path(await python_for(plan.load.name, plan.requirements_file)).parent.parent
         sys.path[:0] = map(str, environment.glob("lib/python*/site-packages"))
     gpus = allowed_gpus(plan.resolved.settings, len(Gpus(settings.number_of_gpu)))
-    return msgspec.structs.replace(plan.load, gpu_id=next(iter(gpus), None))
+    return replace(plan, load=msgspec.structs.replace(plan.load, gpu_id=next(iter(gpus), None)))
 
 
-def _run(runner: Runner, kind: wire.Kind, request: wire.Request) -> bool:
+def _as_tensors(request: wire.Request, plan: Plan) -> None:
+    """A Triton model's input is the JSON of the Open Inference Protocol, and so is its output."""
+    infer = read_request(bytes(request.body or b""), None)
+    infer.streams = infer.as_json = True
+    for output in infer.outputs:
+        output.as_json = True
+    request.body, request.content_type = messages.encode(infer), messages.CONTENT_TYPE
+    assert plan.check_input
+    plan.check_input(request)
+
+
+def _run(runner: Runner, kind: wire.Kind, request: wire.Request, show: Send) -> bool:
     while True:
         done = runner.run(wire.Batch(0, kind, [request]))
-        _show(done)
+        show(done)
         reply = done.replies[0]
         if reply.final:
             break
@@ -89,10 +108,15 @@ def _run(runner: Runner, kind: wire.Kind, request: wire.Request) -> bool:
     return True
 
 
-def _show(message: wire.FromWorker) -> None:
+def _show(plan: Plan, message: wire.FromWorker) -> None:
     if isinstance(message, wire.Parts | wire.Done):
+        body, load = message.replies[0].body, plan.load
+        if plan.tensors and body:
+            response = messages.decode_response(body)
+            text = response.error and response.error.encode()
+            body = (text or write_response(response, "", load.name, load.version)[0]) + b"\n"
         sys.stdout.flush()
-        sys.stdout.buffer.write(message.replies[0].body)
+        sys.stdout.buffer.write(body)
         sys.stdout.buffer.flush()
 
 

@@ -12,7 +12,7 @@ from mserve.errors import DefaultVersionInUse, ServeError, Unavailable
 from mserve.metrics.recorder import Recorder
 from mserve.models.calls import Switchboard
 from mserve.models.model import Model
-from mserve.models.plan import Plan, plan_model
+from mserve.models.plan import Plan, plan_source
 from mserve.models.registry import Registry
 from mserve.models.requirements import python_for
 from mserve.models.sources import Origin, Source, Sources
@@ -34,6 +34,7 @@ class Manager:
         self.recorder = Recorder(settings, self.supervisor.gpus)
         self.switchboard = Switchboard(self.registry)
         self.stopping = False
+        self.repository_lock = asyncio.Lock()  # Held to load or unload by name.
         self._models: set[Model] = set()  # Also those not yet, or no longer, in the registry.
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -43,6 +44,13 @@ class Manager:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return asyncio.shield(task)
+
+    @staticmethod
+    async def versions_of(source: Source) -> list[str]:
+        """Those of a Triton model that are to be served, the default first."""
+        from mserve.models.triton.prepare import served_versions
+
+        return await asyncio.to_thread(served_versions, source)
 
     async def build(
         self,
@@ -55,9 +63,7 @@ class Manager:
     ) -> Model:
         """A model that has no workers yet and is not registered. It owns the source from here."""
         try:
-            plan = await asyncio.to_thread(
-                plan_model, source, self.settings, name, overrides, version
-            )
+            plan = await plan_source(source, self.settings, name, overrides, version)
             if replaces is None:
                 self.registry.require_free(plan.load.name, plan.load.version)
             for warning in plan.resolved.warnings:

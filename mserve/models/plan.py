@@ -1,9 +1,12 @@
 """Works out from a model's files, and from the settings, exactly how it will be run."""
 
+import asyncio
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from mserve import wire
 from mserve.config.model_settings import ResolvedModel, read_model_config, resolve_model_settings
@@ -13,8 +16,12 @@ from mserve.models.sources import Source
 from mserve_archiver.errors import ArchiveError
 from mserve_archiver.manifest import Manifest, check_name, check_version, read_manifest
 from mserve_archiver.scan import Libraries, libraries_to_preload
-from mserve_handlers.builtin import BUILTINS, HUGGING_FACE
+from mserve_handlers.builtin import BUILTINS, HUGGING_FACE, specialise
 from mserve_handlers.handler_spec import HandlerSpec
+
+if TYPE_CHECKING:
+    from mserve.models.triton.prepare import TensorModel
+    from mserve.models.triton.signature import Signature
 
 _USUAL_CONFIG_FILES = ("model-config.yaml", "model_config.yaml")
 
@@ -29,6 +36,28 @@ class Plan:
     # For models with a signature: raises if a request does not fit it, and otherwise gives its
     # rows and a key that is equal among the requests that may share a batch.
     check_input: Callable[[wire.Request], tuple[int, Hashable]] | None = None
+    tensors: "Signature | None" = None
+    steps: tuple[str, ...] = ()  # The models that an ensemble is made of.
+
+
+async def plan_source(
+    source: Source,
+    settings: Settings,
+    name: str | None,
+    overrides: Mapping[str, Any],
+    version: str | None = None,
+    *,
+    thorough: bool = False,
+) -> Plan:
+    """A Triton model may be opened, in another process. `thorough` makes sure that it is."""
+    tensors = None
+    if source.is_triton:
+        from mserve.models.triton.prepare import prepare
+
+        timeout_s = settings.default_startup_timeout_s
+        tensors = await prepare(source, name or source.name, version, timeout_s, thorough=thorough)
+        version = tensors.manifest.version
+    return await asyncio.to_thread(plan_model, source, settings, name, overrides, version, tensors)
 
 
 def plan_model(
@@ -37,6 +66,7 @@ def plan_model(
     name: str | None,
     overrides: Mapping[str, Any],
     version: str | None = None,
+    tensors: "TensorModel | None" = None,
 ) -> Plan:
     """Reads files but runs none of them. Raises InvalidModel or ConfigError."""
     folder = source.folder
@@ -57,19 +87,25 @@ def plan_model(
     config_file = _config_file(source, manifest)
     document = read_model_config(config_file) if config_file else {}
 
+    pbtxt = {k: v for k, v in tensors.keys.items() if k not in document} if tensors else {}
+
     def resolve(handler_defaults: Mapping[str, Any]) -> ResolvedModel:
         return resolve_model_settings(
             settings,
             name,
             version,
-            document=document,
+            document=pbtxt | document,
             handler_defaults=handler_defaults,
             overrides=overrides,
         )
 
     resolved = resolve({})
-    handler = resolved.settings.handler_name or _handler(source, manifest, settings)
+    if tensors:
+        handler = tensors.handler
+    else:
+        handler = resolved.settings.handler_name or _handler(source, manifest, settings)
     if handler in BUILTINS and not HandlerSpec.parse(handler).locate(folder):
+        handler = specialise(handler, folder, document)
         resolved = resolve(BUILTINS[handler].defaults)
     model = resolved.settings
     load = wire.Load(
@@ -96,6 +132,8 @@ def plan_model(
         metrics_config=str(settings.metrics_config) if settings.metrics_config else None,
         log_level=settings.log_level,
     )
+    if tensors:
+        return _tensor_plan(tensors, load, resolved, set(pbtxt) - set(overrides))
     requirements = manifest and manifest.requirements_file
     return Plan(
         load,
@@ -103,6 +141,23 @@ def plan_model(
         manifest.runtime if manifest else "python",
         libraries_to_preload(folder, handler),
         _named_file(source, "requirementsFile", requirements) if requirements else None,
+    )
+
+
+def _tensor_plan(
+    model: "TensorModel", load: wire.Load, resolved: ResolvedModel, from_pbtxt: set[str]
+) -> Plan:
+    manifest, signature = msgspec.structs.asdict(model.manifest), model.signature
+    origins = {**resolved.origins, **dict.fromkeys(from_pbtxt, "config.pbtxt")}
+    return Plan(
+        msgspec.structs.replace(load, manifest=manifest, envelope=None, warmup_files=()),
+        replace(resolved, origins=origins, warnings=[*resolved.warnings, *model.warnings]),
+        "python",
+        model.libraries,
+        None,
+        signature.check,
+        signature,
+        signature.steps,
     )
 
 

@@ -14,6 +14,7 @@ class Registry:
         self.opened = asyncio.Event()  # Every name that start-up will bring is here.
         # Start-up models that could not even be opened: their source and the reason, by name.
         self.unopened: dict[str, tuple[str, str]] = {}
+        self.refused: dict[str, str] = {}  # Why the last load by name failed.
         self._versions: dict[str, dict[str, Model]] = {}
 
     def __iter__(self) -> Iterator[Model]:
@@ -65,6 +66,17 @@ class Registry:
         self._versions[old.name][old.version] = new
         if self.defaults[old.name] is old:
             self.defaults[old.name] = new
+
+    def swap(self, name: str, models: list[Model]) -> list[Model]:
+        """Makes these the only versions, and the first the default. Returns the former ones."""
+        former = list(self._versions.get(name, {}).values())
+        for model in former:
+            self.remove(model)
+        for model in models:
+            self.add(model)
+        self.unopened.pop(name, None)
+        self.refused.pop(name, None)
+        return former
 
     def _absence(self, name: str) -> ModelNotFound | Unavailable:
         if name in self.unopened:

@@ -18,6 +18,7 @@ from mserve.config.settings import Settings
 from mserve.errors import DownloadFailed, InvalidModel, ModelNotFound
 from mserve.models.commands import run_command
 from mserve.models.downloads import download
+from mserve.models.triton.layout import is_model_folder
 from mserve_archiver.errors import ArchiveError
 from mserve_archiver.unpack import model_root, unpack
 from mserve_handlers.builtin import HUGGING_FACE
@@ -44,6 +45,7 @@ class Source:
     handler: str | None = None  # Likewise.
     scratch: Path | None = None  # What was made for this source alone.
     download: Path | None = None
+    is_triton: bool = False  # Then `handler` is the file of a model that has no folder.
 
     async def close(self) -> None:
         if self.scratch:
@@ -92,11 +94,24 @@ class Sources:
             raise ModelNotFound(f"{scheme}:// is not supported. Use http, https, file or hf.")
 
         path = _local_path(url, origin, store)
+        if source := _triton_source(url, path):
+            return source
         if path.is_dir():
             return Source(url, model_root(path), name_for(url))
         if path.suffix == ".py" and origin is not Origin.API:
             return Source(url, path.parent, name_for(url), path.name)
         return await self._unpack(url, path, is_download=False)
+
+    def peek(self, url: str) -> Source | None:
+        """The Triton model that an operator means by `url`, if any. It needs no closing."""
+        if scheme_of(url) not in ("", "file"):
+            return None
+        try:
+            return _triton_source(
+                url, _local_path(url, Origin.OPERATOR, self._settings.model_store)
+            )
+        except ModelNotFound:
+            return None
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(prefix="model-", dir=self._scratch))
@@ -140,6 +155,17 @@ class Sources:
             raise InvalidModel(str(error)) from error
         kept = archive if is_download else None
         return Source(url, model_root(folder), name_for(url), scratch=folder, download=kept)
+
+
+def _triton_source(url: str, path: Path) -> Source | None:
+    # `path` has its links resolved, and it is the link that gives a model its name.
+    named = Path(os.path.abspath(unquote(url) if scheme_of(url) else url))  # noqa: PTH100
+    if is_model_folder(path):
+        return Source(url, path, named.name, is_triton=True)
+    if named.suffix.lower() == ".onnx" and path.is_file():
+        name = re.sub(r"[^\w.-]", "_", named.stem, flags=re.ASCII)
+        return Source(url, path.parent, name, path.name, is_triton=True)
+    return None
 
 
 def _refuse_climbing(url: str) -> None:

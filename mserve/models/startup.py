@@ -3,16 +3,18 @@
 import asyncio
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from mserve.config.settings import Settings
 from mserve.config.snapshot import SavedModel, Snapshot
-from mserve.errors import ConfigError, ModelNotFound, ServeError
+from mserve.errors import ConfigError, InvalidModel, ModelNotFound, ServeError
 from mserve.models.manager import Manager
 from mserve.models.model import Model, ModelState
 from mserve.models.reload import Reloader
 from mserve.models.saved_state import SavedState
 from mserve.models.sources import ARCHIVE_SUFFIXES, Origin, name_for
+from mserve.models.triton.service import steps_obstacle
 from mserve.models.workflows import Workflows
 
 log = logging.getLogger(__name__)
@@ -51,16 +53,20 @@ def _items(settings: Settings) -> list[str]:
         return list(dict.fromkeys(settings.load_models))
     if settings.model_store is None:
         raise ConfigError("--models all needs a --model-store to look in.")
-    found = [
-        f"={path.name}"
-        for path in sorted(settings.model_store.iterdir())
+    found = [f"={path.name}" for path in models_in(settings.model_store, settings)]
+    if not found:
+        log.warning("There are no archives or folders in %s.", settings.model_store)
+    return found
+
+
+def models_in(store: Path, settings: Settings) -> list[Path]:
+    return [
+        path
+        for path in sorted(store.iterdir())
         if not path.name.startswith((".", "__"))
         and (path.name.lower().endswith(ARCHIVE_SUFFIXES) or path.is_dir())
         and path != settings.log_location
     ]
-    if not found:
-        log.warning("There are no archives or folders in %s.", settings.model_store)
-    return found
 
 
 class Startup:
@@ -87,32 +93,72 @@ class Startup:
             *(self._load(position, item) for position, item in enumerate(items)),
             *(self._restore_workflow(name, url) for name, url in workflows.items()),
         )
+        if not self.reloader:  # There, an edit may yet mend them.
+            await self._check_ensembles()
         await self._state.save("startup")
         any_serves = any(model.state is not ModelState.FAILED for model in self._rank)
         return any_serves or not items or self._wanted.from_saved_state or bool(self.reloader)
 
     async def _load(self, position: int, item: SavedModel) -> None:
-        began = time.monotonic()
+        """An item is one model or, of a Triton model, each version and each step that it needs."""
+        began, models, steps = time.monotonic(), [], []
         try:
-            model = await self._open(item)
+            for version in await self._versions(item):
+                models.append(await self._open(version))
+                self._start(models[-1], (not item.default, position))
+            steps = self._missing_steps(item, models[0])
+            self.opening += steps
         except ServeError as error:
             self._note_failure(item, error)
-            return
         finally:
             self.opening.remove(item)
             if not self.opening:
                 self.opened.set()
+        await asyncio.gather(
+            *(self._load(position, step) for step in steps),
+            *(self._until_started(model, began) for model in models),
+        )
+
+    def _start(self, model: Model, rank: tuple[bool, int]) -> None:
         model.loaded_at_startup = True
         # Whichever was opened first, the default is the one marked so, or else the first listed.
-        self._rank[model] = (not item.default, position)
+        self._rank[model] = rank
         rivals = (other for other in self._rank if other.name == model.name)
         self._manager.registry.defaults[model.name] = min(rivals, key=self._rank.__getitem__)
         log.info("Loading %s %s", model.name, model.version)
         model.start()
+
+    async def _until_started(self, model: Model, began: float) -> None:
         pool = model.pool
         await pool.until(lambda: pool.gave_up or len(pool.ready) >= pool.target)
         if model.state is ModelState.READY:
             log.info("%s is ready after %.1f s", model.name, time.monotonic() - began)
+
+    async def _versions(self, item: SavedModel) -> list[SavedModel]:
+        if item.version or not (source := self._manager.sources.peek(item.url)):
+            return [item]
+        return [replace(item, version=each) for each in await self._manager.versions_of(source)]
+
+    def _missing_steps(self, item: SavedModel, model: Model) -> list[SavedModel]:
+        """An ensemble brings the models of its steps, from the folder that it lies in."""
+        if not (model.plan.steps and (source := self._manager.sources.peek(item.url))):
+            return []
+        registry, store = self._manager.registry, self._manager.settings.model_store
+        known = {*registry.defaults, *registry.unopened, *map(self._name_of, self.opening)}
+        home = Path() if store and (store / source.name).exists() else source.folder.parent
+        return [SavedModel(n, "", str(home / n)) for n in model.plan.steps if n not in known]
+
+    async def _check_ensembles(self) -> None:
+        for model in [model for model in self._rank if model.plan.steps]:
+            if fault := steps_obstacle(self._manager.registry, model):
+                item = SavedModel(model.name, model.version, model.source.url)
+                self._note_failure(item, InvalidModel(fault))
+                del self._rank[model]
+                await self._manager.remove(model, f"It failed to load: {fault}", grace_s=0)
+
+    def _name_of(self, item: SavedModel) -> str:
+        source = self._manager.sources.peek(item.url)
+        return item.name or (source.name if source else name_for(item.url))
 
     async def _open(self, item: SavedModel) -> Model:
         if self.reloader:
@@ -121,7 +167,7 @@ class Startup:
         return await self._manager.register(item.url, self._origin, name, item.keys, version)
 
     def _note_failure(self, item: SavedModel, error: ServeError) -> None:
-        name = item.name or name_for(item.url)
+        name = self._name_of(item)
         if self._wanted.from_saved_state and isinstance(error, ModelNotFound):
             log.warning("%s is dropped from the saved state. %s", name, error)
             return

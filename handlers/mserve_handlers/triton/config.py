@@ -66,6 +66,13 @@ def shapes_agree(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
     )
 
 
+def fitted(shape: tuple[int, ...], wanted: tuple[int, ...]) -> tuple[int, ...]:
+    """Between a step that batches and one that does not, a batch of one comes or goes."""
+    if len(shape) + 1 == len(wanted) and wanted[0] == -1:
+        return (1, *shape)
+    return shape[1:] if len(shape) == len(wanted) + 1 and shape[0] == 1 else shape
+
+
 def is_decoupled(config: Config) -> bool:
     return bool(config.get("model_transaction_policy", {}).get("decoupled"))
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from mserve_handlers.errors import PredictionException
+
 CONTENT_TYPE = "application/vnd.mserve.tensors"
 
 # Bytes for each element. Those of BYTES vary: a 4-byte length, and then that many.
@@ -51,6 +53,7 @@ class InferRequest(msgspec.Struct, array_like=True, gc=False):
     parameters: dict[str, Any] | None = None
     as_json: bool = False  # The form of the outputs when none is named.
     streams: bool = False  # Whether the caller can take any number of responses.
+    is_step: bool = False  # Whether the caller is an ensemble.
 
 
 class InferResponse(msgspec.Struct, array_like=True, gc=False):
@@ -65,3 +68,13 @@ encode = msgspec.msgpack.Encoder().encode
 # The data of a decoded tensor is a view of the body, and not a copy.
 decode_request = msgspec.msgpack.Decoder(InferRequest).decode
 decode_response = msgspec.msgpack.Decoder(InferResponse).decode
+
+
+def response_from(model: str, body: bytes) -> InferResponse:
+    """The reply to a call, which may have reached a model that knows nothing of tensors."""
+    try:
+        return decode_response(body) if body else InferResponse()
+    except msgspec.DecodeError:
+        raise PredictionException(
+            f'Model "{model}" has a TorchServe handler, and gives no tensors.'
+        ) from None

@@ -11,7 +11,7 @@ _MAX_FOLDERS_SEARCHED = 2000
 
 
 def is_model_folder(path: Path) -> bool:
-    if not path.is_dir() or path.name.startswith(".") or (path / "MAR-INF").exists():
+    if not path.is_dir() or (path / "MAR-INF").exists():
         return False
     if (path / CONFIG_FILE).exists():
         return True

@@ -37,12 +37,11 @@ async def index(service: Service, *, only_ready: bool = False) -> list[Row]:
     """Every version that is registered, and every Triton model in the store that is not."""
     registry = service.registry
     stored = await asyncio.to_thread(_stored, service.settings.model_store)
-    reasons = dict.fromkeys(stored, "It is not loaded.")
-    reasons |= {name: reason for name, (_, reason) in registry.unopened.items()}
+    reasons = {name: "It is not loaded." for name in stored if name not in registry.unopened}
     reasons |= registry.refused
-    rows = [
-        Row(n, "", "UNAVAILABLE", why) for n, why in reasons.items() if n not in registry.defaults
-    ]
+    reasons = {name: reason for name, reason in reasons.items() if name not in registry.defaults}
+    reasons = {name: reason for name, (_, reason) in registry.unopened.items()} | reasons
+    rows = [Row(name, "", "UNAVAILABLE", reason) for name, reason in reasons.items()]
     for model in registry:
         reason = obstacle(registry, model)
         waiting = "LOADING" if model.state is ModelState.LOADING else "UNAVAILABLE"
@@ -105,6 +104,9 @@ async def _load(manager: Manager, name: str, above: tuple[str, ...]) -> None:
     url = known.source.url if known else registry.unopened.get(name, (None,))[0]
     origin = Origin.SAVED_STATE if url else Origin.API
     source = await manager.sources.open(url or name, origin, manager.settings.model_store)
+    if not source.is_triton:
+        await source.close()
+        raise BadRequest(f"{name} is no Triton model. Register it with POST /models.")
     built: list[Model] = []
     try:
         for version in await manager.versions_of(source):
@@ -162,4 +164,4 @@ async def _drain(manager: Manager, models: list[Model], reason: str) -> None:
 
 
 def _stored(store: Path | None) -> list[str]:
-    return [path.name for path in store.iterdir() if is_model_folder(path)] if store else []
+    return [path.name for path in store.glob("[!.]*") if is_model_folder(path)] if store else []

@@ -8,7 +8,15 @@ import msgspec
 from mserve.errors import BadRequest
 from mserve.wire import Request
 from mserve_handlers.triton import messages
-from mserve_handlers.triton.config import Config, Spec, is_decoupled, shapes_agree, specs, steps_of
+from mserve_handlers.triton.config import (
+    Config,
+    Spec,
+    fitted,
+    is_decoupled,
+    shapes_agree,
+    specs,
+    steps_of,
+)
 from mserve_handlers.triton.wiring import label
 
 
@@ -21,6 +29,7 @@ class Signature:
         self.inputs, self.outputs = specs(config, "input"), specs(config, "output")
         self.is_decoupled = is_decoupled(config)
         self.required = {name for name, spec in self.inputs.items() if not spec.optional}
+        self.steps = tuple(dict.fromkeys(step["model_name"] for step in steps_of(config)))
         self._max_rows: int = config["max_batch_size"]
         self._limits_rows = limits_rows
         self._joins = bool(self._max_rows) and "dynamic_batching" in config
@@ -38,6 +47,8 @@ class Signature:
             spec, shape = self.inputs.get(tensor.name), tensor.shape
             if spec is None:
                 raise self._refusal(f"has no input named {tensor.name!r:.200}")
+            if infer.is_step:
+                shape = fitted(shape, spec.shape)
             if tensor.datatype != spec.datatype or not _fits(shape, spec.shape):
                 given = f"{tensor.datatype:.20} {list(shape)!r:.200}"
                 raise self._refusal(f"cannot take {spec.name!r} as {given}")
@@ -55,6 +66,8 @@ class Signature:
             absent = ", ".join(map(repr, sorted(self.required - shapes.keys())))
             raise self._refusal(f"was not given {absent}")
         for output in infer.outputs:
+            if output.classes < 0:
+                raise BadRequest(f"classification is a count, and cannot be {output.classes}.")
             if output.name not in self.outputs:
                 raise BadRequest(
                     f'Model "{self.name}" has no output named {output.name!r:.200}. '
@@ -106,6 +119,11 @@ def _listed(tensors: dict[str, Spec]) -> str:
     return ", ".join(map(str, tensors.values())) or "none"
 
 
+def _connects(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    shorter, longer = sorted((one, other), key=len)
+    return shapes_agree(fitted(shorter, longer), longer)
+
+
 def step_fault(ensemble: Signature, callees: Sequence[Signature | None]) -> str:
     """Where an ensemble disagrees with the models of its steps, which are given in their order."""
     # Each of the ensemble's tensors, as everything that makes or takes it sees it.
@@ -132,6 +150,6 @@ def step_fault(ensemble: Signature, callees: Sequence[Signature | None]) -> str:
             return f"The input_map of {who} gives nothing for {absent[0]!r}."
     for name, ((first, one), *others) in views.items():
         for second, other in others:
-            if one.datatype != other.datatype or not shapes_agree(one.shape, other.shape):
+            if one.datatype != other.datatype or not _connects(one.shape, other.shape):
                 return f"The tensor {name!r} is {one} to {first}, but {other} to {second}."
     return ""

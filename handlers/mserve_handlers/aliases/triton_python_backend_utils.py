@@ -1,0 +1,1 @@
+from mserve_handlers.triton.pb_utils import *  # noqa: F403
