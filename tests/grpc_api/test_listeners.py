@@ -104,6 +104,15 @@ def test_a_request_that_never_arrives_is_timed_out(guarded):
         predict(iter(queue.SimpleQueue().get, None), metadata=client.metadata, timeout=PATIENCE_S)
 
 
+def test_a_client_that_stops_reading_is_told_why_its_stream_ended(guarded):
+    stream = Client(guarded, key=key(guarded, "inference")).stream("StreamPredictions2")
+    for _ in range(6):
+        stream.send(**asking(data=bytes(6_000_000)))
+    eventually(lambda: 'StreamPredictions2 HTTP/2.0" 499' in guarded.log("access_log.log"))
+    with pytest.raises(grpc.RpcError, match="client_stall_timeout"):
+        stream.finish()
+
+
 def test_health_follows_loading_and_a_stop_drains(server, tmp_path):
     loaded, started, gate = (tmp_path / name for name in ("loaded", "started", "gate"))
     handler = server.store / server.model("puppet", PUPPET) / "handler.py"
@@ -158,6 +167,16 @@ def test_equal_ports_share_a_listener_that_the_summary_shows(server):
     assert "Healthy" in Client(server).call("Ping").health
     assert "models" in Client(server, MANAGEMENT).call("ListModels").msg
     assert server.console().count(f" 127.0.0.1:{port}\n") == 2
+
+
+def test_an_old_connection_is_replaced_without_losing_a_call(server):
+    client = Client(server.configure(grpc_inference_max_connection_age_ms=100).start())
+
+    def connections_seen():
+        client.call("Ping")
+        return {line.split()[2] for line in server.log("access_log.log").splitlines()}
+
+    eventually(lambda: len(connections_seen()) > 1)
 
 
 def test_a_chosen_port_that_is_taken_stops_the_start(server, taken_port):

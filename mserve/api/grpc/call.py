@@ -3,7 +3,7 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any
 
 import grpc
@@ -11,9 +11,12 @@ from google.protobuf.message import DecodeError
 
 from mserve.api.grpc.schema import Message
 from mserve.errors import BadRequest, RequestTimeout, ServeError, TooLarge
+from mserve.models.model import Model
 from mserve.models.service import Service
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
+
+_LEFT = "The client has left."
 
 
 class ClientLeft(ServeError):
@@ -43,6 +46,11 @@ class Call:
         """The metadata as a handler's request headers, which are text."""
         return [(k.encode(), v.encode()) for k, v in self.metadata if isinstance(v, str)]
 
+    def find(self, name: str, version: str | None) -> Awaitable[Model]:
+        if not name:
+            raise BadRequest("Parameter model_name is required.")
+        return self.service.find(name, version or None)
+
     async def read_only_request(self) -> bytes:
         stall_s = self.service.settings.client_timeout_s
         try:
@@ -69,6 +77,14 @@ class Call:
             name = request_class.DESCRIPTOR.full_name
             raise BadRequest(f"The request is not a valid {name}: {error}") from error
 
+    async def start_responses(self) -> asyncio.Lock:
+        """Headers go alone: if they were stuck with a write, no status could follow it."""
+        try:
+            await self.context.send_initial_metadata(())
+        except grpc.aio.BaseError as error:
+            raise ClientLeft(_LEFT) from error
+        return asyncio.Lock()
+
     async def wait_for_turn(self) -> None:
         if self.ahead and not self.ahead.done():
             await asyncio.wait([self.ahead])
@@ -77,11 +93,11 @@ class Call:
     async def send(self, response: Message) -> None:
         """Writes one response of a stream, after those of the request ahead."""
         await self.wait_for_turn()
-        self.writing = self.writing or asyncio.Lock()
+        self.writing = self.writing or await self.start_responses()
         try:
             async with self.writing, asyncio.timeout(self.service.settings.client_timeout_s):
                 await self.context.write(response.SerializeToString())
         except TimeoutError:
             raise ClientLeft("The client did not read within the client_stall_timeout.") from None
         except grpc.aio.BaseError as error:
-            raise ClientLeft("The client has left.") from error
+            raise ClientLeft(_LEFT) from error

@@ -4,7 +4,15 @@ from urllib.parse import quote
 
 from grpc import StatusCode
 
-from mserve.errors import InvalidKey, MethodNotAllowed, ServeError
+from mserve.errors import (
+    InvalidKey,
+    MethodNotAllowed,
+    ModelNotFound,
+    ServeError,
+    Unavailable,
+    VersionNotFound,
+)
+from mserve.models.manager import STOPPING
 
 _BY_STATUS = {
     400: StatusCode.INVALID_ARGUMENT,
@@ -31,6 +39,14 @@ def code_of(error: ServeError) -> StatusCode:
         return StatusCode.PERMISSION_DENIED
     other = StatusCode.FAILED_PRECONDITION if 400 <= error.status < 500 else StatusCode.INTERNAL
     return _BY_STATUS.get(error.status, other)
+
+
+def code_of_prediction(error: ServeError) -> StatusCode:
+    """TorchServe's clients know an unknown model and a full queue as INTERNAL."""
+    is_refusal = isinstance(error, Unavailable) and not str(error).startswith(STOPPING)
+    if is_refusal or isinstance(error, ModelNotFound | VersionNotFound):
+        return StatusCode.INTERNAL
+    return code_of(error)
 
 
 def details_of(error: ServeError) -> str:

@@ -47,16 +47,21 @@ class Gate:
 
     def _handler_for(self, method: Method) -> "grpc.RpcMethodHandler[bytes, bytes]":
         declared = POOL.FindServiceByName(method.service).methods_by_name[method.name]
+        request_class = message_class(declared.input_type.full_name)
         serve = self._serve_stream if declared.client_streaming else self._serve_one
-        bound = functools.partial(serve, method, message_class(declared.input_type.full_name))
+
+        # Not a partial: gRPC inspects its handler on every call, which is slower for those.
+        async def handle(_: object, context: Context) -> bytes | None:
+            return await serve(method, request_class, context)
+
         # A lone request is read as a stream too, which is the same on the wire. That way its key
         # is checked before it is read, and a client that never sends it is timed out.
         if declared.server_streaming:
-            return grpc.stream_stream_rpc_method_handler(bound)
-        return grpc.stream_unary_rpc_method_handler(bound)
+            return grpc.stream_stream_rpc_method_handler(handle)
+        return grpc.stream_unary_rpc_method_handler(handle)
 
     async def _serve_one(
-        self, method: Method, request_class: Any, _: object, context: Context
+        self, method: Method, request_class: Any, context: Context
     ) -> bytes | None:
         call = self._begin(context)
         outcome = await self._recorded(method, call, self._answer_one(method, request_class, call))
@@ -68,31 +73,40 @@ class Gate:
         self._authorise(method, call)
         return await method.handler(call, call.parse(await call.read_only_request(), request_class))
 
-    async def _serve_stream(
-        self, method: Method, request_class: Any, _: object, context: Context
-    ) -> None:
+    async def _serve_stream(self, method: Method, request_class: Any, context: Context) -> None:
         call = self._begin(context)
 
         def admit(each: Call, data: bytes) -> Message:
             self._authorise(method, each)  # A stream can outlive its key.
             return each.parse(data, request_class)
 
-        async def answer(each: Call, request: Message) -> None:
-            outcome = await self._recorded(method, each, method.handler(each, request))
-            if isinstance(outcome, ServeError):
-                if isinstance(outcome, ClientLeft) or not method.response_for_error:
-                    raise outcome
-                await each.send(method.response_for_error(request, outcome))
-
+        answer = functools.partial(self._answer_in_stream, method)
         self._streams.add(stream := RequestStream(call, admit, method.lane_of, answer))
         try:
             self._authorise(method, call)
-            await stream.serve()
+            failure = await stream.serve()
         except ServeError as error:
-            self._record(method, call, error.status)
-            await _abort(method, call, error)
+            failure = error
         finally:
             self._streams.discard(stream)
+        if failure:
+            self._record(method, call, failure.status)
+            await _abort(method, call, failure)
+
+    async def _answer_in_stream(
+        self, method: Method, call: Call, request: Message
+    ) -> ServeError | None:
+        """Returns an error only if it must end the stream."""
+        outcome = await self._recorded(method, call, method.handler(call, request))
+        if not isinstance(outcome, ServeError):
+            return None
+        if isinstance(outcome, ClientLeft) or not method.response_for_error:
+            return outcome
+        try:
+            await call.send(method.response_for_error(request, outcome))
+        except ClientLeft as error:
+            return ClientLeft(str(error))
+        return None
 
     def _begin(self, context: Context) -> Call:
         metadata: Any = context.invocation_metadata()
@@ -112,7 +126,8 @@ class Gate:
             self._record(method, call, ClientLeft.status)
             raise
         except ServeError as error:
-            outcome = error.with_traceback(None)
+            # A new one, since a traceback would keep the request in memory.
+            outcome = type(error)(str(error), error.status)
         except Exception as error:
             log.exception("Request %s met a fault in mserve itself.", call.id)
             fault = f"mserve itself failed, with {type(error).__name__}. The log has the details."

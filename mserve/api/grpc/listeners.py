@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import grpc
 
-from mserve.api.grpc import health, management, predictions, reflection
+from mserve.api.grpc import health, management, open_inference, predictions, reflection
 from mserve.api.grpc.gate import Gate
 from mserve.api.grpc.method import Method
 from mserve.api.keys import Keys
@@ -19,7 +19,7 @@ from mserve.models.service import Service
 log = logging.getLogger(__name__)
 
 _APIS = {
-    "grpc_inference": [*predictions.METHODS],
+    "grpc_inference": [*predictions.METHODS, *open_inference.METHODS],
     "grpc_management": management.METHODS,
 }
 _LARGEST_OPTION = 2**31 - 1

@@ -3,17 +3,14 @@
 import json
 import uuid
 
-from grpc import StatusCode
-
 from mserve.api import operations
 from mserve.api.grpc import codes
 from mserve.api.grpc.call import Call
 from mserve.api.grpc.method import Method
 from mserve.api.grpc.schema import Message, message_class
 from mserve.api.keys import Role
-from mserve.errors import BadRequest, ModelNotFound, ServeError, Unavailable, VersionNotFound
+from mserve.errors import ServeError
 from mserve.models.answer import Answer
-from mserve.models.manager import STOPPING
 from mserve.models.model import Model
 from mserve.wire import Kind, Reply, Request
 
@@ -48,10 +45,8 @@ async def _stream(call: Call, message: Message) -> None:
 
 
 async def _prepare(call: Call, message: Message) -> tuple[Answer, str | None]:
-    if not message.model_name:
-        raise BadRequest("Parameter model_name is required.")
     version = message.model_version or None
-    model = await call.service.find(message.model_name, version)
+    model = await call.find(message.model_name, version)
     request = Request(call.id, headers=call.headers(), fields=dict(message.input))
     sequence_id = None
     if model.settings.sequence_batching or message.sequence_id:
@@ -86,16 +81,8 @@ def body_of(reply: Reply) -> bytes:
     return reply.body
 
 
-def _code_of(error: ServeError) -> StatusCode:
-    """TorchServe's clients know an unknown model and a full queue as INTERNAL."""
-    is_refusal = isinstance(error, Unavailable) and not str(error).startswith(STOPPING)
-    if is_refusal or isinstance(error, ModelNotFound | VersionNotFound):
-        return StatusCode.INTERNAL
-    return codes.code_of(error)
-
-
 def _failure(message: Message, error: ServeError) -> Message:
-    status = {"code": _code_of(error).value[0], "message": codes.details_of(error)}
+    status = {"code": codes.code_of_prediction(error).value[0], "message": codes.details_of(error)}
     response = _Response(sequence_id=message.sequence_id or None, status=status)
     response.status.details.add().Pack(_ErrorInfo(reason=error.type))
     return response
@@ -103,8 +90,8 @@ def _failure(message: Message, error: ServeError) -> Message:
 
 METHODS = [
     Method(_SERVICE, "Ping", _ping, None),
-    Method(_SERVICE, "Predictions", _predict, Role.INFERENCE, _code_of),
-    Method(_SERVICE, "StreamPredictions", _stream, Role.INFERENCE, _code_of),
+    Method(_SERVICE, "Predictions", _predict, Role.INFERENCE, codes.code_of_prediction),
+    Method(_SERVICE, "StreamPredictions", _stream, Role.INFERENCE, codes.code_of_prediction),
     Method(
         _SERVICE,
         "StreamPredictions2",

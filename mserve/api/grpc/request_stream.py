@@ -20,43 +20,42 @@ class RequestStream:
         call: Call,
         admit: Callable[[Call, bytes], Message],
         lane_of: Callable[[Call, Message], Hashable | None],
-        answer: Callable[[Call, Message], Awaitable[None]],
+        answer: Callable[[Call, Message], Awaitable[ServeError | None]],
     ) -> None:
         self._call = call
         self._admit = admit
         self._lane_of = lane_of
         self._answer = answer
-        self._writing = asyncio.Lock()
         self._open: set[asyncio.Task[None]] = set()
         self._open_bytes = 0
         self._last_in_lane: dict[Hashable, asyncio.Task[None]] = {}
         self._one_ended = asyncio.Event()
-        self._reader: asyncio.Task[None] | None = None
+        self._reader: asyncio.Task[ServeError | None] | None = None
         self._error: ServeError | None = None
 
-    async def serve(self) -> None:
-        """Every request that was read is answered first. Then an error ends the stream."""
+    async def serve(self) -> ServeError | None:
+        """Answers every request that it reads. Returns the error that ends the stream, if any."""
         self._reader = asyncio.create_task(self._read())
         try:
             await asyncio.wait([self._reader])
             if self._open:
                 await asyncio.wait(self._open)
+            return self._error or self._reader.result()
         finally:
             for task in (self._reader, *self._open):
                 task.cancel()
-        if self._error:
-            raise self._error
-        self._reader.result()
+            self._reader = None  # It points back here, and would keep its requests in memory.
 
     def stop_reading(self, error: ServeError | None = None) -> None:
         self._error = self._error or error or Unavailable(STOPPING)
         if self._reader:
             self._reader.cancel()
 
-    async def _read(self) -> None:
+    async def _read(self) -> ServeError | None:
         stream = self._call
         most = stream.service.settings.job_queue_size
         try:
+            stream.writing = await stream.start_responses()
             while isinstance(data := await stream.context.read(), bytes):
                 call = Call(stream.service, stream.context, stream.metadata)
                 self._start(call, self._admit(call, data), len(data))
@@ -64,11 +63,12 @@ class RequestStream:
                     self._one_ended.clear()
                     await self._one_ended.wait()
         except ServeError as error:
-            self._error = error
+            return error.with_traceback(None)
+        return None
 
     def _start(self, call: Call, request: Message, size_bytes: int) -> None:
         lane = self._lane_of(call, request)
-        call.writing, call.ahead = self._writing, self._last_in_lane.get(lane)
+        call.writing, call.ahead = self._call.writing, self._last_in_lane.get(lane)
         task = asyncio.create_task(self._answer_in_turn(call, request))
         task.add_done_callback(functools.partial(self._ended, lane, size_bytes))
         self._open.add(task)
@@ -77,9 +77,7 @@ class RequestStream:
             self._last_in_lane[lane] = task
 
     async def _answer_in_turn(self, call: Call, request: Message) -> None:
-        try:
-            await self._answer(call, request)
-        except ServeError as error:
+        if error := await self._answer(call, request):
             self.stop_reading(error)
             if isinstance(error, ClientLeft):  # The rest would each wait for it in vain.
                 for task in self._open:

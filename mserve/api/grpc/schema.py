@@ -10,6 +10,8 @@ from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, empty_pb2,
 from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection_pb2
 
+from mserve.models.triton.schema import ModelConfig
+
 Message = Any
 """The classes are made at run time, so a type checker cannot know their fields."""
 
@@ -18,6 +20,7 @@ def _load() -> descriptor_pool.DescriptorPool:
     pool = descriptor_pool.DescriptorPool()
     for module in (any_pb2, empty_pb2, health_pb2, reflection_pb2):
         pool.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
+    pool.AddSerializedFile(ModelConfig.DESCRIPTOR.file.serialized_pb)
     compiled = files(__package__).joinpath("protos/compiled.binpb").read_bytes()
     for file in descriptor_pb2.FileDescriptorSet.FromString(compiled).file:
         pool.Add(file)

@@ -18,7 +18,7 @@ def handle(rows, context):
 
 
 def answer(row, index, context):
-    text = {name: value.decode(errors="replace") for name, value in row.items()}
+    text = {name: value.decode(errors="replace") for name, value in row.items() if name != "body"}
     if "touch" in text:
         Path(text["touch"]).touch()
     for part in text.get("parts", "").split():
