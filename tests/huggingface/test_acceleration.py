@@ -142,7 +142,7 @@ def test_any_model_is_warm_for_every_batch_size():
     compiled = compiling.compile_or_keep(model, {"backend": backend})
     compiling.warm_up(compiled)
     compiles, backend.runs = backend.compiles, 0
-    for images in [torch.rand(count, 3, 20 + count, 30) for count in (1, 3, 8)]:
+    for images in [torch.rand(count, 3, 200 + count, 230) for count in (1, 3, 8)]:
         with torch.inference_mode():
             assert_close(compiled(images), model(images))
     assert (backend.compiles, backend.runs) == (compiles, 3)
