@@ -46,6 +46,23 @@ _WEIGHTS = {
     ),
 }
 
+# What transformers 5 no longer has, and what does its work now.
+_REMOVED = {
+    "encode_plus": "call the tokenizer itself",
+    "batch_encode_plus": "call the tokenizer itself",
+    "pad_to_max_length": 'pass padding="max_length" and truncation=True',
+    "parallelize": 'load the model with device_map="auto"',
+    "torchscript": "pass return_dict=False",
+    "to_bettertransformer": "leave it out, as fast attention is built in",
+    "BetterTransformer": "leave it out, as fast attention is built in",
+}
+_UNKNOWN_KEYWORD = re.compile(r"unexpected keyword argument '(\w+)'")
+_USE_THE_BUILT_IN = (
+    "If this is TorchServe's Hugging Face example, mserve has a handler that gives its replies "
+    "from the same archive: set `handlerName: huggingface_example` in model-config.yaml or the "
+    "models block of config.properties, or register it with handler=huggingface_example."
+)
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -105,7 +122,8 @@ def remedy_for(failure: Failure) -> str:
     """Empty when nothing better than the error's own message is known."""
     if isinstance(failure.error, HandlerError):
         return ""
-    rules = (_shadowed, _missing_module, _broken, _import, _mismatch, _file, _weights, _resources)
+    imports = (_shadowed, _removed, _missing_module, _broken, _import, _mismatch)
+    rules = (*imports, _file, _weights, _resources)
     return next(filter(None, (rule(failure) for rule in rules)), "")
 
 
@@ -116,6 +134,25 @@ def _shadowed(failure: Failure) -> str | None:
         name = own.relative_to(failure.model_dir)
         return f"The archive's {name} has the name of another module that is in use. Rename it."
     return None
+
+
+def _removed(failure: Failure) -> str | None:
+    error, top = failure.error, failure.module.partition(".")[0]
+    statements = [frame.line or "" for frame in failure.frames if failure.is_own(frame.filename)]
+    name = None
+    if isinstance(error, AttributeError) and top == "transformers":
+        name = error.name
+    elif isinstance(error, TypeError) and (keyword := _UNKNOWN_KEYWORD.search(str(error))):
+        folders = {part for frame in failure.frames for part in Path(frame.filename).parts}
+        name = keyword[1] if "transformers" in folders else None
+    elif statements and "optimum.bettertransformer" in statements[-1]:
+        name = "BetterTransformer"
+    if name not in _REMOVED:
+        return None
+    return (
+        f"{describe_installed('transformers')} has removed {name}. {_USE_THE_BUILT_IN} "
+        f"In a handler of your own, {_REMOVED[name]}."
+    )
 
 
 def _missing_module(failure: Failure) -> str | None:

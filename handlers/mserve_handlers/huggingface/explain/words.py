@@ -1,0 +1,56 @@
+"""Finds the words that a sequence's tokens are pieces of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tokenizers import Encoding
+from transformers import PreTrainedTokenizerBase
+
+# More than prose ever has, so that a huge text is not tokenised whole.
+_CHARACTERS_PER_TOKEN = 64
+
+
+@dataclass
+class Word:
+    text: str
+    # 1 for the second text of a pair.
+    part: int
+    # Characters, in that text.
+    start: int
+    end: int
+    tokens: list[int]
+
+
+def find_words(encoding: Encoding, parts: Sequence[str]) -> list[Word]:
+    """The words of one text or a pair, spelled as they were sent. Special tokens are in none."""
+    words: list[Word] = []
+    previous = None
+    pieces = zip(encoding.sequence_ids, encoding.word_ids, encoding.offsets, strict=True)
+    for index, (part, word_id, (start, end)) in enumerate(pieces):
+        if part is None:
+            continue
+        # Some tokenizers call a whole text one word, so a space also starts a new one.
+        if (part, word_id) != previous or parts[part][words[-1].end : start + 1][:1].isspace():
+            words.append(Word("", part, start, end, []))
+        words[-1].end = end
+        words[-1].tokens.append(index)
+        previous = part, word_id
+    for word in words:
+        written = parts[word.part][word.start : word.end]
+        word.text = written.strip() or written
+        word.start += written.find(word.text)
+        word.end = word.start + len(word.text)
+    return words
+
+
+def within_limit(tokenizer: PreTrainedTokenizerBase, text: str, limit: int) -> str:
+    """Drops text far beyond `limit` tokens, as truncating two long texts takes quadratic memory."""
+    if len(text) <= 2 * limit:
+        return text
+    keeps_end = tokenizer.truncation_side == "left"
+    size = limit * _CHARACTERS_PER_TOKEN
+    text = text[-size:] if keeps_end else text[:size]
+    encodings = tokenizer(text, add_special_tokens=False, verbose=False).encodings
+    if not encodings or len(offsets := encodings[0].offsets) <= 2 * limit:
+        return text
+    return text[offsets[-2 * limit][0] :] if keeps_end else text[: offsets[2 * limit][0]]
