@@ -1,0 +1,4 @@
+handler:
+  mode: question_answering
+  max_length: 384
+  captum_explanation: true
