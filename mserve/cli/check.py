@@ -59,7 +59,7 @@ async def _check_all(paths: list[Path], settings: Settings, sources: Sources) ->
             try:
                 source = await sources.open(str(path), Origin.OPERATOR, None)
                 finding.plans = await _plans(source, settings)
-            except (ServeError, ArchiveError) as error:
+            except (ServeError, ArchiveError, OSError) as error:
                 finding.fault = str(error)
         return finding
 

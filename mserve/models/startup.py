@@ -110,6 +110,8 @@ class Startup:
             self.opening += steps
         except ServeError as error:
             self._note_failure(item, error)
+        except OSError as error:
+            self._note_failure(item, InvalidModel(f"Its files cannot be read: {error}"))
         finally:
             self.opening.remove(item)
             if not self.opening:

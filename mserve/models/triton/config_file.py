@@ -58,7 +58,7 @@ def parse_config(data: bytes, where: str) -> Config:
     message = schema.ModelConfig()
     try:
         text = data.decode(json.detect_encoding(data), errors="replace")
-        text_format.ParseLines(re.split(r"\r\n?|\n", text), message)
+        text_format.Parse(re.sub(r"\r\n?", "\n", text), message)
     except (text_format.ParseError, ValueError, RecursionError) as error:
         _refuse_fields(message, where)  # The parser stops just inside such a field.
         raise InvalidModel(f"{where} cannot be parsed: {_explained(error)}") from error

@@ -11,9 +11,10 @@ _MAX_FOLDERS_SEARCHED = 2000
 
 
 def is_model_folder(path: Path) -> bool:
-    if not path.is_dir() or (path / "MAR-INF").exists():
+    # Unlike Path.exists, this is False where a folder may not be read.
+    if not os.path.isdir(path) or os.path.lexists(path / "MAR-INF"):  # noqa: PTH112
         return False
-    if (path / CONFIG_FILE).exists():
+    if os.path.lexists(path / CONFIG_FILE):
         return True
     numbered = list(version_folders(path).values())
     return bool(numbered) and not any(

@@ -114,11 +114,13 @@ async def _load(manager: Manager, name: str, above: tuple[str, ...]) -> None:
             keys = old.overrides if old else {}
             built.append(await manager.build(source, name, keys, version, replaces=old))
         await _start(manager, built, (*above, name))
-    except ServeError as error:
+    except (ServeError, OSError) as error:
         registry.refused[name] = str(error)
         log.error("%s failed to load. %s", name, error)
         for model in built:
             await manager.discard(model, "It failed to load.", grace_s=0)
+        if isinstance(error, OSError):
+            raise InvalidModel(f"The files of {name} cannot be read: {error}") from error
         raise
     outgoing = registry.swap(name, built)
     log.info("Loaded %s", name)

@@ -3,7 +3,6 @@
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
-from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from mserve_handlers.triton.config import Config
@@ -138,7 +137,7 @@ def to_json(message: Message) -> Config:
     return values
 
 
-def _plain(field: FieldDescriptor, value: Any) -> Any:
+def _plain(field: Any, value: Any) -> Any:
     if field.enum_type:
         known = field.enum_type.values_by_number.get(value)
         return known.name if known else value

@@ -45,7 +45,10 @@ async def stream(
 
 def _answer(model: Model, request: InferRequest, request_id: str, version: str | None) -> Answer:
     _signature(model)
-    body = messages.encode(request)
+    try:
+        body = messages.encode(request)
+    except OverflowError as error:
+        raise BadRequest("A size or a parameter does not fit in 64 bits.") from error
     return Answer(model, Request(request_id, body, messages.CONTENT_TYPE), asked_version=version)
 
 

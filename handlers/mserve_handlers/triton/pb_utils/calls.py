@@ -11,6 +11,7 @@ from mserve_handlers.triton.arrays import to_array
 from mserve_handlers.triton.pb_utils.errors import TritonError, TritonModelException, error_for
 from mserve_handlers.triton.pb_utils.host import Execution, current
 from mserve_handlers.triton.pb_utils.responses import InferenceResponse
+from mserve_handlers.triton.pb_utils.strings import text
 from mserve_handlers.triton.pb_utils.tensors import Tensor
 
 _MAX_FAILURES_KEPT = 16
@@ -49,8 +50,8 @@ class Responses:
         except PredictionException as error:
             response = messages.InferResponse(error=error.message, status=error.error_code)
         if response.error is not None:
-            text = f"{self._execution.context.model_name} -> {self._model}: {response.error}"
-            return _FailedCall(error_for(text, response.status), self._execution)
+            cause = f"{self._execution.context.model_name} -> {self._model}: {response.error}"
+            return _FailedCall(error_for(cause, response.status), self._execution)
         tensors = [Tensor(tensor.name, to_array(tensor)) for tensor in response.outputs]
         return InferenceResponse(tensors, None, response.parameters)
 
@@ -86,12 +87,12 @@ class _FailedCall(InferenceResponse):
 
 def is_model_ready(model_name: str, model_version: str = "") -> bool:
     """Whether the server has the model. A call to one that is still loading waits for it."""
-    context = current().context
+    context, model_name = current().context, text(model_name)
     if model_name == context.model_name:
         return True
     replies: queue.SimpleQueue[CallReply] = queue.SimpleQueue()
     # No model takes a body of no type, so this is refused without being run.
-    context.open_call(model_name, b"", replies.put, version=model_version or None)
+    context.open_call(model_name, b"", replies.put, version=text(model_version) or None)
     return replies.get().status not in (404, 503)
 
 

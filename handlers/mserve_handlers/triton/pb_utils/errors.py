@@ -2,6 +2,8 @@
 
 import enum
 
+from mserve_handlers.triton.pb_utils.strings import text
+
 
 class TritonModelException(Exception):
     pass
@@ -42,7 +44,7 @@ class TritonError:
     CANCELLED = ErrorCode.CANCELLED
 
     def __init__(self, message: str, code: ErrorCode = ErrorCode.INTERNAL) -> None:
-        self._message, self._code = str(message), code
+        self._message, self._code = text(message), code
 
     def __str__(self) -> str:
         return self._message

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from mserve_handlers.metrics import CachingMetric, MetricTypes
 from mserve_handlers.triton.pb_utils.errors import TritonModelException
+from mserve_handlers.triton.pb_utils.strings import text
 
 _log = logging.getLogger("model")
 
@@ -14,23 +15,23 @@ class Logger:
 
     @staticmethod
     def log(message: str, level: int = logging.INFO) -> None:
-        _log.log(level, "%s", message)
+        _log.log(level, "%s", text(message))
 
     @staticmethod
     def log_verbose(message: str) -> None:
-        _log.debug("%s", message)
+        _log.debug("%s", text(message))
 
     @staticmethod
     def log_info(message: str) -> None:
-        _log.info("%s", message)
+        _log.info("%s", text(message))
 
     @staticmethod
     def log_warn(message: str) -> None:
-        _log.warning("%s", message)
+        _log.warning("%s", text(message))
 
     @staticmethod
     def log_error(message: str) -> None:
-        _log.error("%s", message)
+        _log.error("%s", text(message))
 
 
 class Metric:

@@ -10,6 +10,7 @@ from mserve_handlers.triton.arrays import to_tensor
 from mserve_handlers.triton.pb_utils.calls import Responses
 from mserve_handlers.triton.pb_utils.errors import TritonModelException
 from mserve_handlers.triton.pb_utils.responses import InferenceResponseSender, checked_parameters
+from mserve_handlers.triton.pb_utils.strings import text
 from mserve_handlers.triton.pb_utils.tensors import Tensor, named, require_tensors
 
 TRITONSERVER_REQUEST_FLAG_SEQUENCE_START = 1
@@ -52,15 +53,16 @@ class InferenceRequest:
         parameters: dict[str, Any] | None = None,
     ) -> None:
         self.sender: InferenceResponseSender | None = None
-        self._id = request_id
+        self._id = text(request_id)
         self._inputs = require_tensors(inputs, "inputs")
-        self._output_names = requested_output_names
-        self._model = model_name
+        self._output_names = list(map(text, requested_output_names))
+        self._model = text(model_name)
         self._version = str(model_version) if int(model_version) > 0 else None
         # As on the wire, where the reserved ones travel among the others.
         self._parameters = checked_parameters(parameters) if parameters else {}
         if correlation_id:
-            self._parameters["sequence_id"] = correlation_id
+            is_text = isinstance(correlation_id, str | bytes)
+            self._parameters["sequence_id"] = (text if is_text else int)(correlation_id)
         if timeout:
             self._parameters["timeout"] = int(timeout)
         if flags:
@@ -136,7 +138,7 @@ class InferenceRequest:
         inputs = [to_tensor(tensor.name(), tensor.as_numpy()) for tensor in self._inputs]
         outputs = [messages.Output(name) for name in dict.fromkeys(self._output_names)]
         return messages.encode(
-            messages.InferRequest(inputs, outputs, str(self._id), self._parameters, streams=streams)
+            messages.InferRequest(inputs, outputs, self._id, self._parameters, streams=streams)
         )
 
 

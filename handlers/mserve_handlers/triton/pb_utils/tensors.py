@@ -8,6 +8,7 @@ import numpy as np
 from mserve_handlers.triton.arrays import DTYPES, Array, datatype_of_array, pack_bytes, unpack_bytes
 from mserve_handlers.triton.config import config_type_of
 from mserve_handlers.triton.pb_utils.errors import TritonModelException
+from mserve_handlers.triton.pb_utils.strings import text
 
 TRITON_STRING_TO_NUMPY = {config_type_of(name): dtype.type for name, dtype in DTYPES.items()}
 
@@ -33,7 +34,7 @@ class Tensor:
             array = np.asarray(array)
         if datatype_of_array(array) is None:
             raise TritonModelException(f"The tensor {name!r} cannot have the type {array.dtype}.")
-        self._name, self._array = name, array
+        self._name, self._array = text(name), array
 
     def name(self) -> str:
         return self._name
@@ -56,7 +57,7 @@ class Tensor:
     def __dlpack__(self, stream: Any = None, **options: Any) -> Any:
         if datatype_of_array(self._array) == "BYTES":
             raise TritonModelException(f"DLPack has no strings. Use as_numpy() on {self._name!r}.")
-        return np.require(self._array, requirements="CW").__dlpack__(**options)
+        return np.require(self._array, requirements=("C", "W")).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _CPU
