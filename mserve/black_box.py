@@ -21,6 +21,7 @@ class BlackBoxWriter:
     """The worker's end."""
 
     def __init__(self, fd: int) -> None:
+        self.fd = fd
         self._shared = mmap.mmap(fd, _BATCH_ID.size)
         faulthandler.enable(fd)
         faulthandler.register(DUMP_SIGNAL, fd)

@@ -52,6 +52,14 @@ class Message(msgspec.Struct, array_like=True, tag=True, gc=False):
     pass
 
 
+class Ranks(msgspec.Struct):
+    """How torchrun starts the processes of a parallel worker."""
+
+    count: int
+    all_get_requests: bool
+    arguments: list[str]
+
+
 class Load(Message):
     """The first message to a worker: which model to load, and how to run it."""
 
@@ -75,6 +83,9 @@ class Load(Message):
     log_level: str
     gpu_id: int | None = None
     threads: int | None = None
+    environment: dict[str, str] = {}
+    ranks: Ranks | None = None
+    overlap: bool = False
 
 
 class Batch(Message):

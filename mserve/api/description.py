@@ -1,6 +1,5 @@
 """A model version as the management API shows it."""
 
-import contextlib
 from typing import Any
 
 import msgspec
@@ -14,6 +13,7 @@ from mserve.supervision.worker import WorkerProcess, WorkerState
 
 def describe(model: Model, gpus: Gpus) -> dict[str, Any]:
     settings = {key: getattr(model.settings, spec.attribute) for key, spec in MODEL_SPECS.items()}
+    parallel = model.settings.parallel_type
     waiting = model.dispatcher.waiting
     fields = {
         "modelName": model.name,
@@ -26,8 +26,9 @@ def describe(model: Model, gpus: Gpus) -> dict[str, Any]:
         "minWorkers": model.min_workers,
         "maxWorkers": model.max_workers,
         "deviceType": "gpu" if model.pool.gpus else "cpu",
-        "parallelType": "",
-        "parallelLevel": 0,
+        "parallelType": "" if parallel == "none" else parallel,
+        "parallelLevel": 0 if parallel == "none" else model.settings.devices_per_worker,
+        "torchrun": None,
         "stateful": model.settings.sequence_batching,
         "loadedAtStartup": model.loaded_at_startup,
         "workers": [_worker(worker, gpus) for worker in model.pool.workers],
@@ -62,24 +63,24 @@ def _worker(worker: WorkerProcess, gpus: Gpus) -> dict[str, Any]:
         "status": worker.state.name,
         "memoryUsage": worker.memory_bytes,
         "pid": worker.pid or 0,
-        "gpu": worker.gpu_id is not None,
-        "gpuUsage": _gpu_usage(worker.gpu_id, gpus),
+        "gpu": bool(worker.gpu_ids),
+        "gpuUsage": " ".join(_gpu_usage(gpu_id, gpus) for gpu_id in worker.gpu_ids) or "N/A",
+        "device": worker.device,
     }
+    if gpu_bytes := worker.gpu_memory_bytes(gpus):
+        fields["gpuMemoryUsage"] = gpu_bytes
     if worker.state is WorkerState.LOADING and worker.loading_at:
         fields["loadingAt"] = worker.loading_at
     return fields
 
 
-def _gpu_usage(gpu_id: int | None, gpus: Gpus) -> str:
-    if gpu_id is None:
-        return "N/A"
-    with contextlib.suppress(Exception):  # The metrics probe has warned of it.
-        usage = gpus.usage(gpu_id)
-        return (
-            f"gpuId::{gpu_id} utilization.gpu [%]::{usage.utilisation_percent} % "
-            f"memory.used [MiB]::{usage.used_bytes >> 20} MiB"
-        )
-    return f"gpuId::{gpu_id}"
+def _gpu_usage(gpu_id: int, gpus: Gpus) -> str:
+    if (usage := gpus.usage(gpu_id)) is None:
+        return f"gpuId::{gpu_id}"
+    return (
+        f"gpuId::{gpu_id} utilization.gpu [%]::{usage.utilisation_percent} % "
+        f"memory.used [MiB]::{usage.used_bytes >> 20} MiB"
+    )
 
 
 def _whole_if_possible(value: Any) -> Any:

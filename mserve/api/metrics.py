@@ -14,12 +14,15 @@ async def _metrics(exchange: Exchange) -> web.Response:
     service = exchange.service
     probes = service.recorder.host
     host = await asyncio.to_thread(probes.read) if probes else []
-    models = [
-        exposition.ModelFigures(
-            m.name, m.version, m.dispatcher.tallies, m.dispatcher.waiting, len(m.pool.ready)
-        )
-        for m in service.registry
-    ]
+    gpus = service.manager.supervisor.gpus
+    models = []
+    for model in service.registry:
+        workers = [
+            exposition.WorkerFigures(w.name, w.device, w.memory_bytes, w.gpu_memory_bytes(gpus))
+            for w in model.pool.ready
+        ]
+        tallies, waiting = model.dispatcher.tallies, model.dispatcher.waiting
+        models.append(exposition.ModelFigures(model.name, model.version, tallies, waiting, workers))
     only = exchange.request.query.getall("name[]", [])
     page = exposition.render(service.recorder, models, host, only)
     return exchange.respond(page, 200, {"Content-Type": exposition.CONTENT_TYPE})

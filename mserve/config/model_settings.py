@@ -10,7 +10,7 @@ from mserve.config.files import read_yaml
 from mserve.config.schema import Row, is_blank, nearest, quoted, rows_of, setting, specs_of, spelled
 from mserve.config.settings import SERVER_SPECS, Settings
 from mserve.config.snapshot import RECORD_KEYS
-from mserve.config.torchserve_keys import UNSUPPORTED_PER_MODEL
+from mserve.config.torchrun import TORCHRUN, Torchrun
 from mserve.errors import ConfigError
 
 _MILLISECONDS = kinds.integer(0, unit="milliseconds")
@@ -28,7 +28,28 @@ class ModelSettings:
         section="Workers",
     )
     max_workers: int | None = setting(
-        _WORKERS, None, "The most workers. Unset, it is `minWorkers`.", key="maxWorkers"
+        _WORKERS,
+        None,
+        "The most workers under load. Unset, it is `minWorkers`, or else the usable cores.",
+        key="maxWorkers",
+    )
+    scale_up_after_ms: int = setting(
+        _MILLISECONDS,
+        25,
+        "Add workers while requests queue for longer than this, beyond the batch delay.",
+        key="scaleUpQueueTime",
+    )
+    scale_down_after_s: float = setting(
+        kinds.SECONDS,
+        15,
+        "Remove workers that have been spare for this long.",
+        key="scaleDownDelay",
+    )
+    sleep_after_s: float = setting(
+        kinds.duration("seconds", allow_zero=True),
+        0,
+        "End all workers after this long without a request, until the next one. 0 is never.",
+        key="sleepAfter",
     )
     device_type: Literal["cpu", "gpu"] | None = setting(
         kinds.choice("cpu", "gpu", aliases={"cuda": "gpu"}),
@@ -38,6 +59,22 @@ class ModelSettings:
     )
     device_ids: tuple[int, ...] = setting(
         kinds.DEVICE_IDS, (), "The GPUs that this model may use. Unset, any.", key="deviceIds"
+    )
+    parallel_type: Literal["tp", "pp", "pptp", "custom", "none"] = setting(
+        kinds.choice("tp", "pp", "pptp", "custom", "none"),
+        "none",
+        "Give each worker several devices: as processes under torchrun, or with `custom` in one.",
+        key="parallelType",
+    )
+    parallel_level: int = setting(
+        kinds.integer(0, 1024), 0, "How many devices that is.", key="parallelLevel"
+    )
+    torchrun: Torchrun | None = setting(  # noqa: RUF009
+        TORCHRUN,
+        None,
+        "`nproc-per-node` (in place of `parallelLevel`), `rdzv-backend`, `rdzv-endpoint` and "
+        "`OMP_NUMBER_THREADS`.",
+        key="torchrun",
     )
     handler_name: str | None = setting(
         kinds.TEXT, None, "A handler to serve with in place of the manifest's.", key="handlerName"
@@ -100,6 +137,12 @@ class ModelSettings:
         False,
         "Call an `async def handle` for many requests at once.",
         key="asyncCommunication",
+    )
+    overlap_steps: bool = setting(
+        kinds.BOOLEAN,
+        False,
+        "Run `preprocess`, `inference` and `postprocess` side by side, on successive batches.",
+        key="overlapSteps",
     )
     max_concurrency: int = setting(
         kinds.integer(1), 256, "The most requests at once in such a worker.", key="maxConcurrency"
@@ -170,9 +213,15 @@ class ModelSettings:
         key="maxSequenceJobQueueSize",
     )
 
+    @property
+    def devices_per_worker(self) -> int:
+        if self.parallel_type == "none":
+            return 1
+        return (self.torchrun and self.torchrun.processes) or self.parallel_level or 1
+
 
 MODEL_SPECS = specs_of(ModelSettings)
-MODEL_KEYS = (*MODEL_SPECS, *UNSUPPORTED_PER_MODEL)
+MODEL_KEYS = tuple(MODEL_SPECS)
 
 SERVER_WIDE_DEFAULTS = {
     "minWorkers": "default_workers_per_model",
@@ -237,6 +286,10 @@ def resolve_model_settings(
     notes = _reconcile_workers(values, origins, list(weakest_first))
     if values.get("deviceType") == "cpu" and values.get("deviceIds"):
         notes.append("deviceIds has no effect, because deviceType is cpu.")
+    _refuse_clashing_modes(values, model)
+    if values.get("parallelType", "none") == "none":
+        unused = [key for key in ("parallelLevel", "torchrun") if values.get(key)]
+        notes += (f"{key} has no effect without parallelType." for key in unused)
     warnings += (f"Model {model}: {note}" for note in notes)
     attributes = {MODEL_SPECS[key].attribute: value for key, value in values.items()}
     return ResolvedModel(ModelSettings(**attributes), warnings, origins)
@@ -252,17 +305,8 @@ def parse_model_keys(keys: Mapping[str, Any], where: str, warnings: list[str]) -
             warnings.append(f"{where}: {quoted(written)} is not a model setting. {advice}".strip())
         elif key != written and key in keys:
             warnings.append(f"{where}: {quoted(written)} has no effect, because {key} is set too.")
-        elif is_blank(value):
-            continue
-        elif key in MODEL_SPECS:
+        elif not is_blank(value):
             values[key] = MODEL_SPECS[key].parse(value, where)
-        elif key != "parallelType":
-            warnings.append(f"{where}: {key} has no effect: {UNSUPPORTED_PER_MODEL[key]}.")
-        elif str(value).strip().lower() != "none":
-            raise ConfigError(
-                f"{where}: parallelType is {quoted(value)}, but {UNSUPPORTED_PER_MODEL[key]}. "
-                "Remove the key to run the model in one process."
-            )
     return values
 
 
@@ -275,6 +319,16 @@ def parse_block_entry(keys: Mapping[str, Any], where: str, warnings: list[str]) 
             del tuning[key]
     tuning = _without_zeros(tuning, _UNSET_AT_ZERO_IN_BLOCK, where, warnings)
     return parse_model_keys(tuning, where, warnings)
+
+
+def _refuse_clashing_modes(values: Mapping[str, Any], model: str) -> None:
+    modes = [key for key in ("asyncCommunication", "overlapSteps") if values.get(key)]
+    if values.get("parallelType") in ("tp", "pp", "pptp"):
+        modes.append("parallelType")
+    if values.get("overlapSteps"):
+        modes += (key for key in ("continuousBatching", "sequenceBatching") if values.get(key))
+    if len(modes) > 1:
+        raise ConfigError(f"Model {model}: {modes[0]} cannot be combined with {modes[1]}.")
 
 
 def _parse_document(document: Mapping[str, Any], where: str, warnings: list[str]) -> dict[str, Any]:

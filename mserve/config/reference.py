@@ -13,7 +13,7 @@ from mserve.config import kinds
 from mserve.config.model_settings import MODEL_SPECS
 from mserve.config.schema import Spec, show
 from mserve.config.settings import SERVER_SPECS
-from mserve.config.torchserve_keys import ACCEPTED, UNSUPPORTED, UNSUPPORTED_PER_MODEL
+from mserve.config.torchserve_keys import ACCEPTED, UNSUPPORTED
 
 MANUAL = Path("docs/configuration.md")
 EXAMPLE = Path("config.properties.example")
@@ -64,7 +64,7 @@ def _setting_tables(all_specs: Mapping[str, Spec]) -> str:
 
 def _no_effect_table() -> str:
     by_reason: dict[str, list[str]] = {}
-    for key, reason in (UNSUPPORTED | UNSUPPORTED_PER_MODEL).items():
+    for key, reason in UNSUPPORTED.items():
         by_reason.setdefault(reason, []).append(key)
     rows = [(_code(keys), reason) for reason, keys in by_reason.items()]
     return _table(("Keys", "Warning"), [*rows, (_code(ACCEPTED), "none: they are not needed")])

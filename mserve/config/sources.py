@@ -11,7 +11,7 @@ from mserve.config.model_settings import MODEL_KEYS, SERVER_WIDE_DEFAULTS
 from mserve.config.schema import is_blank, nearest, quoted, show, spelled
 from mserve.config.settings import SERVER_SPECS
 from mserve.config.snapshot import FORMAT_KEY, SavedState
-from mserve.config.torchserve_keys import ACCEPTED, UNSUPPORTED, UNSUPPORTED_PER_MODEL
+from mserve.config.torchserve_keys import ACCEPTED, UNSUPPORTED
 from mserve.errors import ConfigError
 
 _KNOWN_KEYS = (*SERVER_SPECS, *ACCEPTED, *UNSUPPORTED, FORMAT_KEY)
@@ -135,8 +135,6 @@ def _advice(written: str) -> str:
     meant = spelled(written, MODEL_KEYS) or nearest(written, (*MODEL_KEYS, *_KNOWN_KEYS), 0.75)
     if meant is None:
         return "It is not a setting; `mserve config` lists them."
-    if meant in UNSUPPORTED_PER_MODEL:
-        return f"{meant} is a per-model key, and {UNSUPPORTED_PER_MODEL[meant]}."
     if meant not in MODEL_KEYS:
         return f"Did you mean {meant}?"
     advice = f"{meant} is set per model, in model-config.yaml or the models block."

@@ -18,17 +18,13 @@ ACCEPTED = (
 )
 """Accepted without a word: they tune the JVM, or ask for something that is always on."""
 
-_NO_TORCHRUN = "mserve does not run models under torchrun"
-
 UNSUPPORTED = {
     **dict.fromkeys(("ipex_enable", "ipex_gpu_enable"), "mserve does not use Intel's extension"),
     **dict.fromkeys(
         ("cpu_launcher_enable", "cpu_launcher_args"), "mserve shares out the cores itself"
     ),
-    "initial_distribution_port": _NO_TORCHRUN,
+    "initial_distribution_port": "torchrun takes a free port",
     "system_metrics_cmd": "mserve samples the host itself",
     "debug": "use log_level=debug, or `mserve run` to step through a handler",
 }
 """Why each has no effect."""
-
-UNSUPPORTED_PER_MODEL = dict.fromkeys(("parallelType", "parallelLevel", "torchrun"), _NO_TORCHRUN)

@@ -14,12 +14,19 @@ from mserve.metrics.tallies import Histogram, ModelTallies
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
+class WorkerFigures(NamedTuple):
+    name: str
+    device: str
+    memory_bytes: int
+    gpu_memory_bytes: int
+
+
 class ModelFigures(NamedTuple):
     name: str
     version: str
     tallies: ModelTallies
     queue_depth: int
-    workers_ready: int
+    workers: list[WorkerFigures]  # Those that are ready.
 
 
 class _Series(NamedTuple):
@@ -111,13 +118,20 @@ def _own_series(models: Iterable[ModelFigures]) -> Iterator[_Series]:
             ("handler_seconds", "histogram", "Time in the worker, by batch.", tallies.handler_s),
             ("batch_size", "histogram", "Requests in each batch.", tallies.batch_size),
             ("queue_depth", "gauge", "Requests that wait for a worker.", model.queue_depth),
-            ("workers_ready", "gauge", "Workers that can serve.", model.workers_ready),
+            ("workers_ready", "gauge", "Workers that can serve.", len(model.workers)),
             ("worker_restarts_total", "counter", "Workers that died or hung.", tallies.restarts),
             ("retries_total", "counter", "Requests that were run again.", tallies.retries),
             ("refused_total", "counter", "Requests that met a full queue.", tallies.refused),
         ]
         for name, kind, text, value in rows:
             yield _Series(f"mserve_{name}", kind, text, labels, value)
+        for worker, device, memory, gpu_memory in model.workers:
+            where = labels | {"worker": worker, "device": device}
+            yield _Series("mserve_worker_memory_bytes", "gauge", "Resident.", where, memory)
+            if gpu_memory:
+                yield _Series(
+                    "mserve_worker_gpu_memory_bytes", "gauge", "On GPUs.", where, gpu_memory
+                )
 
 
 def _handler_series(recorder: Recorder) -> Iterator[_Series]:

@@ -37,7 +37,7 @@ class HostProbes:
         for name, probe in probes.items():
             try:
                 readings += probe()
-            except Exception as error:  # Drivers raise anything.
+            except (OSError, psutil.Error) as error:
                 if name not in self._warned:
                     self._warned.add(name)
                     log.warning("There are no %s metrics for now, because of %r.", name, error)
@@ -45,7 +45,9 @@ class HostProbes:
 
     def _gpu(self) -> Iterator[Reading]:
         for gpu_id in range(len(self._gpus)):
-            usage, labels = self._gpus.usage(gpu_id), {"DeviceId": str(gpu_id)}
+            if (usage := self._gpus.usage(gpu_id)) is None:
+                continue
+            labels = {"DeviceId": str(gpu_id)}
             full = 100 * usage.used_bytes / usage.total_bytes
             yield Reading("GPUUtilization", "Percent", usage.utilisation_percent, labels)
             yield Reading("GPUMemoryUtilization", "Percent", full, labels)

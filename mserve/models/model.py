@@ -119,7 +119,11 @@ class Model:
 
     def start(self, workers_if_unset: int | None = None) -> None:
         """Scale as the settings say. Failing all else, that is one worker, or one for each GPU."""
-        counts = (self.settings.min_workers, workers_if_unset, max(1, len(self.pool.gpus)))
+        counts = (
+            self.settings.min_workers,
+            workers_if_unset,
+            max(1, len(self.pool.gpus) // self.settings.devices_per_worker),
+        )
         workers = next(count for count in counts if count is not None)
         self.scale(workers, max(workers, self.settings.max_workers or 0))
 

@@ -12,6 +12,8 @@ from mserve.scheduling.sequences import Sequences
 from mserve.scheduling.slot import Slot, Worker
 from mserve.wire import Batch, Kind, Request
 
+_OVERLAPPED_BATCHES = 3  # One for each step.
+
 
 class Assigner:
     """A worker is offered, in this order: its own unfinished work, a retry, a new batch."""
@@ -26,8 +28,9 @@ class Assigner:
         self._tallies = tallies
         concurrent = settings.async_communication
         self._batch_size = 1 if concurrent else settings.batch_size
-        self._concurrency = settings.max_concurrency if concurrent else 1
-        self._sends_ahead = not (concurrent or settings.continuous_batching)
+        at_once = _OVERLAPPED_BATCHES if settings.overlap_steps else 1
+        self._concurrency = settings.max_concurrency if concurrent else at_once
+        self._sends_ahead = not (concurrent or settings.continuous_batching or at_once > 1)
         # A continuous batch is joined at its next step, so nobody need wait for company.
         self._delay_s = 0 if settings.continuous_batching else settings.max_batch_delay_ms / 1000
         self._batch_ids = itertools.count(1)

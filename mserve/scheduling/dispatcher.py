@@ -153,6 +153,9 @@ class Dispatcher:
     def on_done(self, worker: Worker, done: Done, now: float) -> list[Job]:
         """Deliver a batch's replies. Returns the jobs that failed because the handler raised."""
         slot = self._slots[worker]
+        # Where batches overlap, one that passes a stuck elder must not buy it more time.
+        if self._settings.async_communication or done.batch_id == next(iter(slot.running)):
+            slot.active_at = now
         jobs = slot.running.pop(done.batch_id)
         slot.finished_batch(done.seconds, now)
         replies, failed = done.replies, []

@@ -44,7 +44,7 @@ class Slot:
     batch_s: float = math.inf
 
     def finished_batch(self, seconds: float, now: float) -> None:
-        self.active_at = self.answered_at = now
+        self.answered_at = now
         self.isolated = False
         # One slow batch counts at once; trust comes back gradually.
         known = seconds < self.batch_s < math.inf

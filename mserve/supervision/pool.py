@@ -2,16 +2,16 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Protocol
-
-import msgspec
 
 from mserve import wire
 from mserve.config.model_settings import ModelSettings
-from mserve.supervision import placement, restart
+from mserve.supervision import layout, placement, restart
 from mserve.supervision.supervisor import Supervisor
 from mserve.supervision.template import Runtime
 from mserve.supervision.worker import WorkerProcess, WorkerState
@@ -56,8 +56,9 @@ class Pool:
         self.gave_up = False
 
         self._supervisor = supervisor
-        self._runtime = Runtime.of(python, libraries.certain)
-        self._libraries = libraries
+        # A parallel worker chooses its devices, and so must import torch for itself.
+        self._libraries = libraries if settings.parallel_type == "none" else Libraries()
+        self._runtime = Runtime.of(python, self._libraries.certain)
         self._load = load
         self._settings = settings
         self._owner = owner
@@ -72,6 +73,10 @@ class Pool:
     @property
     def ready(self) -> list[WorkerProcess]:
         return [worker for worker in self.workers if worker.state is WorkerState.READY]
+
+    @functools.cached_property
+    def weights_bytes(self) -> int:
+        return layout.weights_bytes(Path(self._load.model_dir))
 
     def scale(self, target: int) -> None:
         """Also gives a pool that has given up another chance."""
@@ -115,23 +120,23 @@ class Pool:
         self._owner.pool_changed()
 
     def _spawn(self) -> list[WorkerProcess]:
-        everyone = self._supervisor.workers
-        gpu_id = placement.place(
-            self.gpus,
-            [worker.gpu_id for worker in self.workers if worker.gpu_id is not None],
-            [worker.gpu_id for worker in everyone if worker.gpu_id is not None],
-        )
-        threads = self._supervisor.threads_per_worker
-        load = msgspec.structs.replace(self._load, gpu_id=gpu_id, threads=threads)
+        supervisor = self._supervisor
+        count = self._settings.devices_per_worker
+        gpu_bytes = self.weights_bytes // count if self.gpus else 0
+        devices = supervisor.devices(self.gpus, own=self.workers)
+        gpu_ids = placement.place(devices, count, gpu_bytes)
+        threads = supervisor.threads_per_worker
+        load = layout.laid_out(self._load, self._settings, gpu_ids, supervisor.gpus.names, threads)
         try:
-            number = self._supervisor.free_number()
+            number = supervisor.free_number()
             worker = WorkerProcess(
                 number, load, self._owner.worker_answered, self._owner.worker_called
             )
         except OSError as error:
             self._load_failed(_cannot_start(error))
             return []
-        everyone.append(worker)
+        worker.gpu_ids, worker.gpu_bytes_expected = gpu_ids, gpu_bytes
+        supervisor.workers.append(worker)
         self.workers[worker] = asyncio.create_task(self._live(worker))
         return [worker]
 

@@ -3,14 +3,17 @@
 import asyncio
 import itertools
 import os
+from collections.abc import Container, Iterable
 
 from mserve.config.settings import Settings
 from mserve.gpus import Gpus
 from mserve.supervision.cores import usable_cores
+from mserve.supervision.placement import Device
 from mserve.supervision.template import Runtime, Template
-from mserve.supervision.worker import WorkerProcess
+from mserve.supervision.worker import WorkerProcess, WorkerState
 from mserve.wire import SetThreads
 
+_UNKNOWN_FREE_BYTES = 1 << 60  # Load alone then decides.
 _SECRETS = ("MSERVE_INFERENCE_KEY", "MSERVE_MANAGEMENT_KEY", "MSERVE_API_KEY")
 
 
@@ -19,7 +22,7 @@ class Supervisor:
         self.gpus = Gpus(settings.number_of_gpu)
         self.workers: list[WorkerProcess] = []
         self._first_number = settings.initial_worker_port
-        self._cores = usable_cores()
+        self.cores = usable_cores()
         self._wanted: dict[object, int] = {}
         self._templates: dict[Runtime, Template] = {}
         self._users: set[tuple[Runtime, object]] = set()
@@ -30,15 +33,27 @@ class Supervisor:
             for name, value in os.environ.items()
             if name not in _SECRETS and not (hidden and hidden.fullmatch(name))
         }
+        if len(self.gpus) > 1:  # CUDA would put the fastest first, and so disagree with NVML.
+            self._environment.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
 
     @property
     def threads_per_worker(self) -> int:
-        return max(1, self._cores // max(1, sum(self._wanted.values())))
+        return max(1, self.cores // max(1, sum(self._wanted.values())))
 
     def free_number(self) -> int:
         """The lowest, so that a replacement keeps its predecessor's name in logs and metrics."""
         taken = {worker.number for worker in self.workers}
         return next(n for n in itertools.count(self._first_number) if n not in taken)
+
+    def devices(self, gpu_ids: Iterable[int], own: Container[WorkerProcess]) -> list[Device]:
+        devices = []
+        for gpu_id in gpu_ids:
+            usage = self.gpus.usage(gpu_id)
+            here = [worker for worker in self.workers if gpu_id in worker.gpu_ids]
+            promised = sum(w.gpu_bytes_expected for w in here if w.state is WorkerState.LOADING)
+            free = usage.total_bytes - usage.used_bytes - promised if usage else _UNKNOWN_FREE_BYTES
+            devices.append(Device(gpu_id, free, len(here), sum(worker in own for worker in here)))
+        return devices
 
     def share_cores(self, pool: object, workers: int) -> None:
         """Note how many workers a pool wants, and tell everyone if their share has changed."""

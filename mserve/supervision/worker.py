@@ -6,7 +6,7 @@ import enum
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,11 @@ import psutil
 
 from mserve import wire
 from mserve.black_box import DUMP_SIGNAL, BlackBox
+from mserve.gpus import Gpus
 from mserve.supervision import autopsy
 from mserve.supervision.link import Link
 from mserve.supervision.output import OutputPipe
+from mserve.supervision.processes import total
 from mserve.supervision.template import Child, Template
 from mserve_handlers.diagnosis import Diagnosis
 
@@ -48,7 +50,8 @@ class WorkerProcess:
     ) -> None:
         self.number = number
         self.name = f"W-{number}-{load.name}_{load.version}"
-        self.gpu_id = load.gpu_id
+        self.gpu_ids: Sequence[int] = ()
+        self.gpu_bytes_expected = 0
         self.state = WorkerState.LOADING
         self.started_at = datetime.now(UTC)
         self.load_s = 0.0
@@ -88,10 +91,24 @@ class WorkerProcess:
 
     @property
     def memory_bytes(self) -> int:
-        with contextlib.suppress(psutil.NoSuchProcess):
+        """Resident memory, which counts the libraries that it shares with its template."""
+        return int(total(self.processes(), lambda process: process.memory_info().rss))
+
+    @property
+    def device(self) -> str:
+        return ",".join(f"cuda:{gpu_id}" for gpu_id in self.gpu_ids) or "cpu"
+
+    def gpu_memory_bytes(self, gpus: Gpus) -> int:
+        pids = {process.pid for process in self.processes()} if self.gpu_ids else set()
+        return sum(gpus.memory_of(pids, gpu_id) for gpu_id in self.gpu_ids)
+
+    def processes(self) -> list[psutil.Process]:
+        """The worker and, if it is parallel, its ranks."""
+        with contextlib.suppress(psutil.Error):
             if self.pid:
-                return int(psutil.Process(self.pid).memory_info().rss)
-        return 0
+                process = psutil.Process(self.pid)
+                return [process, *(process.children(recursive=True) if self._load.ranks else ())]
+        return []
 
     async def load(self, template: Template, timeout_s: float) -> Diagnosis | None:
         """Fork the process and wait until it can serve. Returns the reason if it cannot."""

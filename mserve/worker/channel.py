@@ -25,13 +25,19 @@ class Channel(Generic[M]):
         self._sending = threading.Lock()  # Handlers stream from their own threads.
 
     def receive(self) -> M | None:
-        """Wait for the next message. None means that the worker should exit."""
+        """Wait for the next message. None means that the other end has hung up."""
+        return self._received.popleft() if self._received or self.peek() is not None else None
+
+    def peek(self) -> M | None:
         while not self._received:
-            count = self._socket.recv_into(self._buffer)
+            try:
+                count = self._socket.recv_into(self._buffer)
+            except ConnectionResetError:
+                count = 0
             if not count:
                 return None
             self._received.extend(self._frames.feed(self._buffer[:count]))
-        return self._received.popleft()
+        return self._received[0]
 
     def send(self, message: wire.Message) -> None:
         frame = wire.frame(message)

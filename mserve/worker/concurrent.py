@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import threading
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from mserve import wire
@@ -12,12 +12,14 @@ from mserve.black_box import BlackBoxWriter
 from mserve.worker.call import Call
 from mserve.worker.channel import Channel
 from mserve.worker.runner import Runner
-from mserve.worker.threads import ThreadShare
 from mserve_handlers.errors import PredictionException
 
 
 async def serve_concurrently(
-    runner: Runner, channel: Channel[wire.ToWorker], black_box: BlackBoxWriter, threads: ThreadShare
+    runner: Runner,
+    channel: Channel[wire.ToWorker],
+    black_box: BlackBoxWriter,
+    otherwise: Callable[[wire.ToWorker], None],
 ) -> None:
     """Returns when the frontend closes the channel. Raises what makes the worker unusable."""
     loop = asyncio.get_running_loop()
@@ -39,10 +41,8 @@ async def serve_concurrently(
         elif isinstance(message, wire.Cancel) and message.batch_id in tasks:
             # Not at once: a task cancelled before its first step would never answer.
             loop.call_soon(tasks[message.batch_id].cancel)
-        elif isinstance(message, wire.Abandon):
-            runner.abandon(message.request_id)
-        elif isinstance(message, wire.SetThreads):
-            threads.change(message.count)
+        else:
+            otherwise(message)
 
     def receive() -> None:
         while (message := channel.receive()) is not None:

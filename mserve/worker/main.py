@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -28,7 +29,7 @@ def run_worker(channel_fd: int, calls_fd: int, output_fd: int, black_box_fd: int
         _leave_the_template(output_fd)
         os.set_inheritable(black_box_fd, False)
         caller = Caller(Channel(calls_fd, wire.CallResult))
-        code = _work(Channel(channel_fd, wire.ToWorker), caller, BlackBoxWriter(black_box_fd))
+        code = work(Channel(channel_fd, wire.ToWorker), caller, BlackBoxWriter(black_box_fd))
         atexit._run_exitfuncs()
     except ConnectionError:
         pass  # The frontend has gone.
@@ -54,10 +55,17 @@ def _leave_the_template(output_fd: int) -> None:
         torch.default_generator.seed()
 
 
-def _work(channel: Channel[wire.ToWorker], caller: Caller, black_box: BlackBoxWriter) -> int:
+def work(channel: Channel[wire.ToWorker], caller: Caller | None, black_box: BlackBoxWriter) -> int:
+    """Load the model and serve it. Returns an exit status."""
     load = channel.receive()
     if not isinstance(load, wire.Load):
         return 0
+    os.environ.update(load.environment)
+    if load.ranks:
+        from mserve.worker.ranks import relay
+
+        return relay(load, load.ranks, channel, black_box)
+
     logging.basicConfig(
         level=load.log_level.upper(), format="%(levelname)s %(name)s: %(message)s", force=True
     )
@@ -65,35 +73,46 @@ def _work(channel: Channel[wire.ToWorker], caller: Caller, black_box: BlackBoxWr
     try:
         runner = Runner(load, channel.send, caller)
         runner.warm_up()
-    except WorkerBroken as broken:
-        channel.send(wire.Dying(broken.diagnosis))
-        return 1
+        accept = _how_to_run(runner, channel, black_box)
     except BaseException as error:
-        channel.send(wire.Dying(diagnose(error, Path(load.model_dir))))
+        known = error.diagnosis if isinstance(error, WorkerBroken) else None
+        channel.send(wire.Dying(known or diagnose(error, Path(load.model_dir))))
         return 1
     channel.send(wire.Ready(frozenset(name for name in list(sys.modules) if "." not in name)))
+
+    def act_on(message: wire.ToWorker) -> None:
+        if isinstance(message, wire.Abandon):
+            runner.abandon(message.request_id)
+        elif isinstance(message, wire.SetThreads):
+            threads.change(message.count)
 
     try:
         if load.concurrent:
             from mserve.worker.concurrent import serve_concurrently
 
-            runner.complete(serve_concurrently(runner, channel, black_box, threads))
-        else:
-            _serve_in_turn(runner, channel, black_box, threads)
+            runner.complete(serve_concurrently(runner, channel, black_box, act_on))
+            return 0
+        while (message := channel.receive()) is not None:
+            if isinstance(message, wire.Batch):
+                accept(message)
+            else:
+                act_on(message)
     except WorkerBroken as broken:
         channel.send(wire.Dying(broken.diagnosis))
         return 1
     return 0
 
 
-def _serve_in_turn(
-    runner: Runner, channel: Channel[wire.ToWorker], black_box: BlackBoxWriter, threads: ThreadShare
-) -> None:
-    while (message := channel.receive()) is not None:
-        if isinstance(message, wire.Batch):
-            black_box.starting(message.id)
-            channel.send(runner.run(message))
-        elif isinstance(message, wire.Abandon):
-            runner.abandon(message.request_id)
-        elif isinstance(message, wire.SetThreads):
-            threads.change(message.count)
+def _how_to_run(
+    runner: Runner, channel: Channel[wire.ToWorker], black_box: BlackBoxWriter
+) -> Callable[[wire.Batch], None]:
+    if runner.load.overlap:
+        from mserve.worker.overlap import overlapping
+
+        return overlapping(runner, channel, black_box)
+
+    def run_now(batch: wire.Batch) -> None:
+        black_box.starting(batch.id)
+        channel.send(runner.run(batch))
+
+    return run_now

@@ -40,14 +40,18 @@ class Runner:
             self._event_loop()  # `initialize` may look for it.
 
         loader.enter_model_dir(Path(load.model_dir))
-        self._context = _new_context(load)
-        self._allow_calls(self._context, batch_id=0)
-        handler = loader.load_handler(load.handler, self._context)
-        self._handle: Callable[[list[Any], Context], Any] = handler.handle
-        if load.envelope:
-            self._handle = envelopes.wrap(load.envelope, handler.handle)
+        self.context = _new_context(load)
+        self._allow_calls(self.context, batch_id=0)
+        self.handler = loader.load_handler(load.handler, self.context)
+        self._handle = self._enveloped(self.handler.handle)
         typed = Decoding.TYPED if load.decode_bodies else Decoding.BYTES
-        self._decoding = Decoding.RAW if handler.raw_bodies else typed
+        self._decoding = Decoding.RAW if self.handler.raw_bodies else typed
+
+    def with_handler(self, handle: envelopes.Handle, context: Context) -> "Runner":
+        """A runner for another thread."""
+        twin = copy.copy(self)
+        twin._handle, twin.context = self._enveloped(handle), context
+        return twin
 
     def warm_up(self) -> None:
         """Run the model's sample requests, so that the first caller meets a warm model."""
@@ -66,7 +70,7 @@ class Runner:
                 raise WorkerBroken(diagnosis)
 
     def begin(self, batch: wire.Batch) -> Call:
-        context = copy.copy(self._context) if self.load.concurrent else self._context
+        context = copy.copy(self.context) if self.load.concurrent else self.context
         self._allow_calls(context, batch.id)
         return Call(batch, self.load, self._decoding, context, self._send, self._paused)
 
@@ -99,6 +103,9 @@ class Runner:
 
     def complete(self, awaitable: Awaitable[T]) -> T:
         return self._event_loop().run_until_complete(awaitable)
+
+    def _enveloped(self, handle: envelopes.Handle) -> envelopes.Handle:
+        return envelopes.wrap(self.load.envelope, handle) if self.load.envelope else handle
 
     def _allow_calls(self, context: Context, batch_id: int) -> None:
         if self._caller:

@@ -143,7 +143,7 @@ def test_a_value_in_another_encoding_is_refused(load):
         ("max-request-size=5", "Did you mean max_request_size?"),
         ("batch_size=8", "batchSize is set per model"),
         ("responseTimeout=8", "For every model, use default_response_timeout"),
-        ("parallelType=tp", "torchrun"),
+        ("parallelType=tp", "per model"),
         ("ipex_enable=true", "does not use Intel's extension"),
         ("colour=blue", "not a setting"),
         ("job_queue_size=1\njob_queue_size=2", "line 2: job_queue_size is set again"),

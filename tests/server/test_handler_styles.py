@@ -136,3 +136,15 @@ def test_stopping_server_still_connects_the_calls_of_accepted_requests(server, p
     eventually(lambda: not server.inference.get("/ping").ok)
     gate.open()
     assert accepted.result().text == "b"
+
+
+def test_overlapped_steps_run_side_by_side_and_keep_their_own_state(server, handlers, later):
+    server.start(server.model("m", handlers / "three_steps.py", overlapSteps=True))
+    first = later(server.predict, "m", data="first")
+    eventually(lambda: server.samples("mserve_batch_size_count") == [1])
+    for text, reply in (("second", server.predict("m", data="second")), ("first", first.result())):
+        assert reply.json() == [text.upper(), text, reply.headers["x-request-id"]]
+
+
+def test_overlap_refuses_a_handler_without_steps(server, puppet):
+    assert "overlapSteps needs" in server.start().register(puppet(overlapSteps=True)).text
