@@ -17,7 +17,7 @@ def folder_of():
     return functools.cache(lambda name: download(MODELS[name]))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def served(tmp_path_factory, folder_of):
     """One server with all of MODELS."""
     server = Server(tmp_path_factory.mktemp("generation"))
@@ -31,7 +31,7 @@ def served(tmp_path_factory, folder_of):
         server.close()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def plain(folder_of):
     """The text that transformers alone generates for one input."""
     import torch

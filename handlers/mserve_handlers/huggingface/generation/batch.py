@@ -33,7 +33,9 @@ class Row:
     def advance(self, logits: Tensor) -> None:
         """Picks the next token as `generate` would. A failure ends this sequence alone."""
         try:
-            scores = self.processors(self.tokens, logits[None].to(torch.float32, copy=True))
+            scores = logits[None].to(torch.float32, copy=True)
+            for process in self.processors:  # Calling the list would inspect each one's signature.
+                scores = process(self.tokens, scores)
             if self.sampler:
                 token = torch.multinomial(scores.softmax(-1), 1, generator=self.sampler)
             else:
@@ -47,7 +49,9 @@ class Row:
 def read_prompt(model: LanguageModel, sequence: Sequence) -> Generator[None, None, Row]:
     """Yields between forward passes, and returns the row with its first token."""
     tokens, processors, config, inputs = sequence.generate(custom_generate=_hand_over)
-    cache_argument = next(name for name, value in inputs.items() if isinstance(value, Cache))
+    cache_argument = next((n for n, value in inputs.items() if isinstance(value, Cache)), None)
+    if cache_argument is None:
+        raise TypeError("it keeps no cache of keys and values")
     positions = inputs.get("position_ids")
     sampler = torch.Generator(model.device).manual_seed(sequence.order.seed)
     row = Row(

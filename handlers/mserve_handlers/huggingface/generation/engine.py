@@ -3,7 +3,7 @@
 import queue
 import threading
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future
 
 import torch
@@ -16,11 +16,9 @@ from mserve_handlers.huggingface.generation.solo import generate_alone
 
 
 class Engine:
-    def __init__(self, model: LanguageModel, max_sequences: int, max_cache_tokens: int) -> None:
-        """Raises if the model cannot generate."""
-        self._model = model
+    def __init__(self, load: Callable[[], LanguageModel], max_sequences: int) -> None:
+        """Returns once the model is loaded. Raises if it cannot be, or cannot generate."""
         self._max_sequences = max_sequences
-        self._max_cache_tokens = max_cache_tokens
         self._threads = torch.get_num_threads()
         self._arrivals: queue.SimpleQueue[Sequence] = queue.SimpleQueue()
         self._waiting: deque[Sequence] = deque()
@@ -30,9 +28,9 @@ class Engine:
         self._joining: list[Row] = []
         self._batch: Batch | None = None
 
-        probed: Future[str | None] = Future()
-        threading.Thread(target=self._run, args=[probed], name="generation", daemon=True).start()
-        self.why_not_batched = probed.result()
+        loaded: Future[None] = Future()
+        threading.Thread(target=self._run, args=[load, loaded], daemon=True).start()
+        loaded.result()
 
     def submit(self, sequence: Sequence) -> None:
         # The worker changes its share of the cores on the caller's thread, which ours would miss.
@@ -43,15 +41,21 @@ class Engine:
         waiting = len(self._waiting) + self._arrivals.qsize()
         return {"running": len(self._running), "waiting": waiting}
 
-    @torch.inference_mode()
-    def _run(self, probed: Future[str | None]) -> None:
+    def _run(self, load: Callable[[], LanguageModel], loaded: Future[None]) -> None:
         try:
-            if self._model.device.type == "cuda":
-                torch.cuda.set_device(self._model.device)
-            probed.set_result(why_not_batched(self._model))
-        except Exception as error:
-            probed.set_exception(error)
-            return
+            # Loading on another thread would start a second OpenMP team, which slows every step.
+            self.model = load()
+            if self.model.device.type == "cuda":
+                torch.cuda.set_device(self.model.device)
+            self.why_not_batched = why_not_batched(self.model)
+        except BaseException as error:
+            loaded.set_exception(error)
+        else:
+            loaded.set_result(None)
+            self._take_turns()
+
+    @torch.inference_mode()
+    def _take_turns(self) -> None:
         while True:
             self._admit()
             if torch.get_num_threads() != self._threads:
@@ -78,18 +82,18 @@ class Engine:
         sequences = [*self._running, newcomer]
         rows = sum(sequence.beams for sequence in sequences)
         orders = [sequence.order for sequence in sequences]
-        if self._model.has_encoder:
+        if self.model.has_encoder:
             width = max(len(o.prompt) for o in orders) + max(o.max_new_tokens for o in orders)
         else:
             width = max(len(o.prompt) + o.max_new_tokens for o in orders)
-        fits = rows <= self._max_sequences and rows * width <= self._max_cache_tokens
+        fits = rows <= self._max_sequences and rows * width <= self.model.max_cache_tokens
         return fits or not self._running
 
     def _begin(self, sequence: Sequence) -> Generator[None]:
         if self.why_not_batched or sequence.beams > 1:
-            yield from generate_alone(self._model, sequence)
+            yield from generate_alone(self.model, sequence)
         else:
-            row = yield from read_prompt(self._model, sequence)
+            row = yield from read_prompt(self.model, sequence)
             self._joining.append(row)
 
     def _run_errands(self) -> None:
@@ -111,7 +115,7 @@ class Engine:
             rows, self._batch = self._batch.disband() + rows, None
         try:
             if rows:
-                self._batch = Batch(self._model, rows)
+                self._batch = Batch(self.model, rows)
             if self._batch:
                 self._batch.step()
         except Exception:
@@ -120,7 +124,7 @@ class Engine:
             self._errands |= {row.sequence: self._finish_apart(row) for row in rows}
 
     def _finish_apart(self, row: Row) -> Generator[None]:
-        batch = Batch(self._model, [row])
+        batch = Batch(self.model, [row])
         while True:
             batch.step()
             yield

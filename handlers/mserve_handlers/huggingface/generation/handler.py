@@ -46,9 +46,9 @@ class GenerationHandler:
             trust_remote_code=settings.trust_remote_code,
         )
         self._task = named_task(context.model_yaml_config)
-        self._model = LanguageModel(checkpoint, settings)
+        self._engine = Engine(lambda: LanguageModel(checkpoint, settings), settings.max_sequences)
+        self._model = self._engine.model
         self._prompts = Prompts(self._model, checkpoint.load_tokenizer(), settings)
-        self._engine = Engine(self._model, settings.max_sequences, self._prompts.max_cache_tokens)
         # Tokenising a long prompt on the event loop would hold up every stream.
         self._reader = ThreadPoolExecutor(1, "prompts")
         logger.info("%(task)s runs on the %(path)s path: %(path_detail)s", self._describe())
@@ -115,14 +115,13 @@ class GenerationHandler:
 
     def _describe(self) -> dict[str, Any]:
         reason = self._engine.why_not_batched
-        linears = "oneDNN" if self._model.is_prepacked else "plain"
         sharing = f"sequences take turns, as {reason}" if reason else "sequences share each step"
         return {
             "task": TEXT_TO_TEXT if self._model.has_encoder else TEXT_GENERATION,
             "path": "interleaved" if reason else "batched",
-            "path_detail": f"{linears} linear layers; {sharing}",
+            "path_detail": f"{self._model.kernel}; {sharing}",
             "max_length": self._prompts.max_length,
-            "max_cache_tokens": self._prompts.max_cache_tokens,
+            "max_cache_tokens": self._model.max_cache_tokens,
             **self._engine.counts(),
         }
 

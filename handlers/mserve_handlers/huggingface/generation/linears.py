@@ -16,36 +16,40 @@ from mserve_handlers.huggingface.tuned.onednn import OneDnnLinear
 logger = logging.getLogger(__name__)
 
 
-def load_prepacked(load: Callable[[], Any]) -> tuple[Any, bool]:
-    """The model, and whether it is prepacked: it is if that is faster and gives the same scores."""
+def load_tuned(load: Callable[[], Any], may_copy: bool) -> tuple[Any, Kernel]:
+    """The model, on oneDNN if that is faster and gives the same scores.
+
+    Copies of the weights in oneDNN's own layout are faster still, but workers cannot share them.
+    """
     network = load()
     layers = [module for module in network.modules() if type(module) in (nn.Linear, Conv1D)]
     if not layers or choose_kernel(_as_linear(layers[0]), nn.Identity(), False) is Kernel.PLAIN:
-        return network, False
+        return network, Kernel.PLAIN
 
     expected = _probe(network)
     users = Counter(w.data_ptr() for _, w in network.named_parameters(remove_duplicate=False))
     try:
         for layer in layers:
-            layer.forward = OneDnnLinear(_as_linear(layer)).prepacked().forward
-            if users[layer.weight.data_ptr()] == 1:
+            tuned = OneDnnLinear(_as_linear(layer))
+            layer.forward = (tuned.prepacked() if may_copy else tuned).forward
+            if may_copy and users[layer.weight.data_ptr()] == 1:
                 discard(layer.weight)
-            # Some models read the weight's dtype. One that reads its values fails the probe.
-            layer.weight = nn.Parameter(torch.empty(0), requires_grad=False)
+                # Some models read the weight's dtype. One that reads its values fails the probe.
+                layer.weight = nn.Parameter(torch.empty(0), requires_grad=False)
         torch.testing.assert_close(_probe(network), expected, rtol=1e-4, atol=1e-3)
     except Exception as error:  # Whatever the model's own code raises.
         logger.info("This model needs plain linear layers: %s", error)
     else:
-        return network, True
+        return network, Kernel.ONEDNN
     del network, layers
-    return load(), False
+    return load(), Kernel.PLAIN
 
 
 def _as_linear(layer: Any) -> Any:
     if isinstance(layer, nn.Linear):
         return layer
     linear = nn.Linear(layer.nx, layer.nf, device="meta")
-    linear.weight = nn.Parameter(layer.weight.T.contiguous(), requires_grad=False)
+    linear.weight = nn.Parameter(layer.weight.T, requires_grad=False)
     linear.bias = layer.bias
     return linear
 

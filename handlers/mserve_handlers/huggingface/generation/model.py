@@ -9,10 +9,12 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from mserve_handlers.errors import HandlerError
 from mserve_handlers.huggingface.checkpoint import Checkpoint
-from mserve_handlers.huggingface.generation.linears import load_prepacked
+from mserve_handlers.huggingface.generation.linears import load_tuned
 from mserve_handlers.huggingface.generation.order import Order
 from mserve_handlers.huggingface.generation.settings import Settings
 from mserve_handlers.huggingface.generation.text import Detokenizer
+from mserve_handlers.huggingface.tuned.kernels import Kernel
+from mserve_handlers.huggingface.tuned.memory import Claim
 
 # Each order gives its own length, and `generate` must return one sequence and keep a plain cache.
 _FIXED_OPTIONS = {
@@ -33,11 +35,12 @@ class LanguageModel:
         self.tokenizer = checkpoint.load_tokenizer()
         auto_class = AutoModelForSeq2SeqLM if self.has_encoder else AutoModelForCausalLM
         load = functools.partial(checkpoint.load_model, auto_class, settings.dtype)
-        may_prepack = self.device.type == "cpu" and settings.dtype == "float32"
         self.network: Any
-        self.network, self.is_prepacked = (
-            load_prepacked(load) if settings.accelerate and may_prepack else (load(), False)
-        )
+        if settings.accelerate and self.device.type == "cpu" and settings.dtype == "float32":
+            self._claim = Claim(checkpoint.folder)
+            self.network, self.kernel = load_tuned(load, may_copy=self._claim.is_newly_won())
+        else:
+            self.network, self.kernel = load(), Kernel.PLAIN
         if not self.network.can_generate():
             raise HandlerError(
                 f"{type(self.network).__name__} cannot generate. Check handler.task."
@@ -50,7 +53,8 @@ class LanguageModel:
             defaults.pad_token_id = self.end_tokens[0]  # Or each request would log a warning.
         self.config = self.network.config.get_text_config(decoder=True)
         self.vocabulary_size: int = self.network.get_input_embeddings().num_embeddings
-        self.cache_bytes_per_token = _cache_width(self.config) * self.network.dtype.itemsize
+        bytes_per_token = _cache_width(self.config) * self.network.dtype.itemsize
+        self.max_cache_tokens: int = (settings.max_cache_mb << 20) // bytes_per_token
 
         spaced = self.tokenizer.encode("a , b")
         untidied = self.tokenizer.decode(spaced, clean_up_tokenization_spaces=False)

@@ -1,5 +1,6 @@
 """Finds out at load whether a model's sequences can share a batch without changing its answers."""
 
+import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from mserve_handlers.huggingface.generation.batch import Batch, Row, read_prompt
@@ -12,6 +13,7 @@ _STEPS = 6
 _OPTIONS = {"num_beams": 1, "do_sample": False, "min_new_tokens": _STEPS, "min_length": None}
 
 
+@torch.inference_mode()
 def why_not_batched(model: LanguageModel) -> str | None:
     """Raises if the model cannot generate at all."""
     alone: list[Piece] = []

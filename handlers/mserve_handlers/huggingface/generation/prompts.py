@@ -24,7 +24,6 @@ class Prompts:
         self.model = model
         self.tokenizer = tokenizer
         self.settings = settings
-        self.max_cache_tokens = (settings.max_cache_mb << 20) // model.cache_bytes_per_token
         positions = getattr(model.config, "max_position_embeddings", None)
         declared = tokenizer.model_max_length
         self.max_length: int = positions or (declared if declared < 1e7 else _LENGTH_IF_UNKNOWN)
@@ -84,11 +83,12 @@ class Prompts:
                 f"{self._limit}. Ask for at most {self.max_length - before:,}."
             )
         beams = self.model.option(options, "num_beams") or 1
-        cache_room = self.max_cache_tokens // beams - length
+        capacity = self.model.max_cache_tokens
+        cache_room = capacity // beams - length
         if cache_room < (asked or 1):
             raise BadInput(
                 f"The request needs room for {(length + (asked or 1)) * beams:,} tokens, but the "
-                f"cache holds {self.max_cache_tokens:,}. Shorten it, or raise handler.max_cache_mb."
+                f"cache holds {capacity:,}. Shorten it, or raise handler.max_cache_mb."
             )
         return asked or min(
             self._default(options, before) or usual, self.max_length - before, cache_room
