@@ -50,7 +50,7 @@ class Compiled:
         # Explanations hook into layers and need gradients, which the compiled code has left out.
         if self.failure or any(getattr(leaf, "requires_grad", False) for leaf in leaves):
             return self.plain(*args, **kwargs)
-        kind = (structure, torch.is_grad_enabled(), *map(_kind_of, leaves))
+        kind = (structure, _modes(), *map(_kind_of, leaves))
         try:
             if kind in self._kinds:
                 return self._compiled(*args, **kwargs)
@@ -104,7 +104,9 @@ class Compiled:
         yield other
 
     def _give_up(self, error: Exception) -> None:
-        cause = str(error).partition("Set TORCHDYNAMO_VERBOSE")[0].strip()
+        # torch adds graphs and stacks after the cause.
+        cause = " ".join(str(error).strip().splitlines()[:2])
+        logger.debug("torch.compile failed.", exc_info=error)
         self.failure = f"{type(error).__name__}: {cause}"
         logger.warning(
             "Serving the model uncompiled, because torch.compile with %s failed. %s",
@@ -155,8 +157,16 @@ def _example_for(model: torch.nn.Module) -> Tensor:
     raise LookupError(type(first))
 
 
-def _kind_of(leaf: Any) -> Hashable:
-    return (leaf.dtype, leaf.ndim, leaf.is_inference()) if isinstance(leaf, Tensor) else type(leaf)
+def _kind_of(leaf: Any) -> object:
+    if isinstance(leaf, Tensor):
+        return leaf.dtype, leaf.device, leaf.ndim, leaf.is_contiguous(), leaf.is_inference()
+    return type(leaf)
+
+
+def _modes() -> Hashable:
+    """Code is compiled for these, so without compiling again a change would end its use."""
+    casts = torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
+    return torch.is_grad_enabled(), torch.get_num_threads(), casts
 
 
 def _keep_cache() -> None:

@@ -66,7 +66,7 @@ def tiny(tmp_path_factory, sentiment_folder):
 
     def save(model_type="bert", auto_class=AutoModelForSequenceClassification, **changes):
         tokenizer = AutoTokenizer.from_pretrained(sentiment_folder)
-        if model_type in ("gpt2", "modernbert"):
+        if model_type in ("bart", "gpt2", "modernbert"):
             tokenizer.model_input_names = ["input_ids", "attention_mask"]
         sizes = {
             "vocab_size": len(tokenizer),

@@ -68,6 +68,12 @@ def test_each_architecture_gets_its_path(serve, tiny, model_type, changes, path)
     assert_matches_pipeline(served, folder, TEXTS + PAIRS)
 
 
+def test_bart_takes_texts_and_pairs_in_one_batch(serve, tiny):
+    sizes = {"decoder_layers": 1, "decoder_attention_heads": 2, "init_std": 0.2}
+    folder = tiny("bart", eos_token_id=102, **sizes)
+    assert_matches_pipeline(serve(folder), folder, TEXTS[:3] + PAIRS[:2])
+
+
 @pytest.mark.parametrize("kernel", Kernel)
 def test_every_kernel_is_exact(serve, tiny, monkeypatch, kernel):
     monkeypatch.setattr(encoder, "choose_kernel", lambda *_, **__: kernel)

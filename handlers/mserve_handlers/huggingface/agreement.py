@@ -17,6 +17,7 @@ def agree(found: Sequence[Tensor], expected: Sequence[Tensor], dtype: torch.dtyp
         dtype = torch.float16  # TF32 has as many digits.
     return len(found) == len(expected) and all(
         one.shape == other.shape
-        and (one - other).abs().max() <= max(_ABSOLUTE, _OF_LARGEST[dtype] * other.abs().max())
+        and (one - other).abs().max()
+        <= max(_ABSOLUTE, _OF_LARGEST[dtype] * float(other.abs().max()))
         for one, other in zip(found, expected, strict=True)
     )

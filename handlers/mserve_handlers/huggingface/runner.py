@@ -54,6 +54,7 @@ class Runner:
         self._read = read
         self._device, self._dtype = model.device, model.dtype
         self._pad_id: int | None = getattr(model.config, "pad_token_id", None)
+        self._end_id = model.config.eos_token_id if model.config.is_encoder_decoder else None
         self._probe = probe
         self._forward: Forward = partial(_plain_forward, model)
         self._expected = self._run(self._forward, probe, _ONE_SEQUENCE)
@@ -143,10 +144,20 @@ class Runner:
     ) -> Iterator[Tensor]:
         outputs: dict[int, Tensor] = {}
         forward = partial(forward, return_dict=True)
-        for group in plan_passes([length_of(tokens) for tokens in sequences], max_tokens):
+        for group in self._plan(sequences, max_tokens):
             batch = pad([sequences[index] for index in group], self._pad_id or 0)
             outputs.update(zip(group, self._read(forward, batch), strict=True))
         return (outputs[index] for index in range(len(sequences)))
+
+    def _plan(self, sequences: Sequence[Tokens], max_tokens: int) -> Iterator[list[int]]:
+        # BART and its kin refuse a pass whose sequences have different numbers of end tokens.
+        alike: dict[int, list[int]] = {}
+        for index, tokens in enumerate(sequences):
+            ends = 0 if self._end_id is None else tokens["input_ids"].count(self._end_id)
+            alike.setdefault(ends, []).append(index)
+        for indices in alike.values():
+            for group in plan_passes([length_of(sequences[i]) for i in indices], max_tokens):
+                yield [indices[i] for i in group]
 
 
 def _plain_forward(model: PreTrainedModel, return_dict: bool, **batch: Tensor) -> Any:

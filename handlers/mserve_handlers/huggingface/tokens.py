@@ -129,7 +129,7 @@ class Tokenizer:
 
     def tokenize(self, parts: Sequence[str], truncation: bool) -> BatchEncoding:
         """With no check of the length."""
-        return self.plain(
+        encoded: BatchEncoding = self.plain(
             *parts,
             truncation=truncation,
             max_length=self.limit if truncation else None,
@@ -137,6 +137,7 @@ class Tokenizer:
             return_attention_mask=False,
             verbose=False,
         )
+        return encoded
 
 
 def _token_limit(

@@ -1,6 +1,6 @@
 """Tokenises with each token's place in the text, and shares a long text among windows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mserve_handlers.huggingface.bodies import BadInput
 from mserve_handlers.huggingface.tokens import Tokenizer, Tokens
@@ -43,7 +43,7 @@ class Document:
         self.question_length = self.frame - owners.count(None)
 
         own = slice(self._start, self._end)
-        encoding = encoded.encodings[0]
+        encoding: Any = encoded[0]
         self.ids: list[int] = encoding.ids[own]
         self.spans: list[tuple[int, int]] = encoding.offsets[own]
         self.words: list[int] = encoding.word_ids[own]

@@ -1,7 +1,7 @@
 """Attention over sequences that lie end to end in one row. It is one operator to torch.compile."""
 
 from itertools import groupby, pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -100,7 +100,6 @@ def _on_cuda(
     _firsts_only: bool,
 ) -> Tensor:
     """One kernel, in which every token asks. Rows past the last bound are left unwritten."""
-    output: Tensor
     if _has_flash(query):
         output = torch.ops.aten._flash_attention_forward(
             *(query[0], key[0], value[0], bounds, bounds, longest, longest),
@@ -116,7 +115,7 @@ def _on_cuda(
             custom_mask_type=0,
             scale=scale,
         )[0]
-    return output.contiguous()
+    return cast(Tensor, output.contiguous())
 
 
 def _has_flash(query: Tensor) -> bool:

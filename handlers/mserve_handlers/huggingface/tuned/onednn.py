@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 # A hint for the layout. Any number of rows works with the result.
 TYPICAL_ROWS = 128
+_OPERATOR = "mserve::linear"
 _HALF_SUPPORT = {
     torch.bfloat16: "_is_mkldnn_bf16_supported",
     torch.float16: "_is_mkldnn_fp16_supported",
@@ -36,9 +37,22 @@ class OneDnnLinear(nn.Module):
         return twin
 
     def forward(self, hidden: Tensor) -> Tensor:
-        # GELU's "none" asks for the exact function rather than the tanh approximation.
-        activation, algorithm = ("gelu", "none") if self._then_gelu else ("none", "")
-        output: Tensor = torch.ops.mkldnn._linear_pointwise.default(
-            hidden, self.weight, self.bias, activation, [], algorithm
-        )
-        return output
+        # Inductor takes oneDNN's own operator only with constant weights, so it is shown ours.
+        linear = torch.ops.mserve.linear.default if torch.compiler.is_compiling() else _linear
+        return linear(hidden, self.weight, self.bias, self._then_gelu)
+
+
+def _linear(hidden: Tensor, weight: Tensor, bias: Tensor | None, then_gelu: bool) -> Tensor:
+    # GELU's "none" asks for the exact function rather than the tanh approximation.
+    activation, algorithm = ("gelu", "none") if then_gelu else ("none", "")
+    output: Tensor = torch.ops.mkldnn._linear_pointwise.default(
+        hidden, weight, bias, activation, [], algorithm
+    )
+    return output
+
+
+torch.library.define(_OPERATOR, "(Tensor hidden, Tensor weight, Tensor? bias, bool gelu) -> Tensor")
+torch.library.impl(_OPERATOR, "cpu", _linear)
+torch.library.register_fake(
+    _OPERATOR, lambda hidden, weight, *_: hidden.new_empty(*hidden.shape[:-1], weight.shape[0])
+)
