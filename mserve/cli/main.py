@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from mserve import __version__
+from mserve.cli import operator_parsers
 from mserve.errors import ServeError
 
 
@@ -51,6 +52,8 @@ def build_parser() -> argparse.ArgumentParser:
     stop = command("stop", "stop a server, once it has answered the requests that it accepted")
     stop.add_argument("--pid", type=int, help="which server, if there are several")
     stop.add_argument("--foreground", action="store_true", help=argparse.SUPPRESS)
+
+    operator_parsers.add_commands(command)
 
     run = command("run", "run a model on some inputs, in this process and with no server")
     run.add_argument("model", help="an archive, a folder, a handler file or hf://NAME")
