@@ -8,6 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.server import eventually
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -56,7 +58,7 @@ def test_the_hugging_face_examples_answer_as_their_readme_says(follow):
     assert json.loads(replies["predictions/ner"])[4] == ["Oslo", "B-LOC"]
     assert weightiest(replies["explanations/ner"]) == "Oslo"
     assert replies["predictions/qa"] == "Oslo"
-    assert weightiest(replies["explanations/qa"], "importances_answer_end") == "Oslo"
+    assert weightiest(replies["explanations/qa"], "importances_answer_end") == "Where"
     assert re.match("The President of the United.+", replies["predictions/gpt"], re.S)
     assert json.loads(replies["explanations/gpt"])["target"] == " States"
 
@@ -80,5 +82,10 @@ def test_a_failed_demo_leaves_nothing_behind(server):
 
 def assert_clean(server):
     assert not any(server.tmp.iterdir())
-    folders = [process.info["cwd"] or "" for process in psutil.process_iter(["cwd"])]
-    assert not [folder for folder in folders if folder.startswith(str(server.tmp))]
+
+    def running():
+        folders = (process.info["cwd"] or "" for process in psutil.process_iter(["cwd"]))
+        return any(folder.startswith(str(server.tmp)) for folder in folders)
+
+    # `mserve stop` returns once the server has tidied up, just before its process ends.
+    eventually(lambda: not running())

@@ -197,7 +197,6 @@ def test_every_token_is_in_one_word_spelled_as_sent(tokenizer, text):
 
 def test_a_real_model_is_explained_through_the_server(server):
     server.start(f"sentiment={download(SENTIMENT)}")
-    assert "captum" not in " ".join(imported_by_the_handlers())
 
     def call(route):
         body = {"text": "The plot was dreadful.", "target": "NEGATIVE"}
@@ -212,8 +211,8 @@ def test_a_real_model_is_explained_through_the_server(server):
     assert server.inference.post("/explanations/sentiment", json=bad).status_code == 400
 
 
-def imported_by_the_handlers():
+def test_captum_is_not_imported_with_the_handlers():
     modules = ("handler", "explain", "example.handler", "tasks.image_classification")
     imports = ", ".join(f"mserve_handlers.huggingface.{name}" for name in modules)
-    code = f"import sys, {imports}; print(*sys.modules)"
-    return subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    code = f"import sys, {imports}; print('captum' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import transformers
 from huggingface_hub import InferenceClient
+from safetensors.torch import load_file, save_file
 
 from mserve_handlers.errors import PredictionException
 from mserve_handlers.huggingface.media.recordings import read_audio
@@ -17,7 +18,13 @@ def ctc(tmp_path_factory):
     processor = transformers.AutoProcessor.from_pretrained(source)
     config = transformer_sizes(conv_dim=[8] * 7, num_conv_pos_embedding_groups=2)
     folder = tmp_path_factory.mktemp("ctc")
-    return Served(save_tiny(folder, transformers.AutoModelForCTC, "wav2vec2", processor, **config))
+    save_tiny(folder, transformers.AutoModelForCTC, "wav2vec2", processor, **config)
+    # The hub's own checkpoint lacks this, which only training uses.
+    weights = load_file(folder / "model.safetensors")
+    del weights["wav2vec2.masked_spec_embed"]
+    save_file(weights, folder / "new")
+    (folder / "new").replace(folder / "model.safetensors")
+    return Served(folder)
 
 
 def test_short_and_long_recordings_equal_the_pipeline_and_a_bad_one_fails_alone(ctc):
