@@ -75,6 +75,7 @@ async def serve(launch: Launch, on_started: Callable[[Started], None]) -> None:
             _refuse_to_share(key_file)
             keys.publish()
             stack.callback(keys.withdraw)
+        service.watch()
         loading = service.manager.detach(service.startup.run())
         # The models go first, so that their workers start up while gRPC is being imported.
         with contextlib.suppress(TimeoutError):
@@ -88,14 +89,13 @@ async def serve(launch: Launch, on_started: Callable[[Started], None]) -> None:
             settings.shutdown_timeout_s,
         )
         instances.announce(scratch, instance)
-        service.manager.detach(service.recorder.log_host_periodically())
 
         events: list[asyncio.Future[Any]] = [loading, stop]
         await asyncio.wait(events, return_when=asyncio.FIRST_COMPLETED)
         if not stop.done():
             if not loading.result():
                 raise ServeError("No model could be loaded, so the server has stopped.")
-            ready = [name for name, model in service.registry.defaults.items() if model.pool.ready]
+            ready = [name for name, model in service.registry.defaults.items() if model.is_warm]
             failed = service.health().failed
             on_started(Started(addresses, grpc_addresses, key_file, bool(keys), ready, failed))
         await stop

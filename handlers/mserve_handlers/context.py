@@ -16,11 +16,15 @@ PartSender = Callable[[Sequence[Any], Mapping[int, str], int, str], None]
 class RequestProcessor:
     """One request's headers, and the status and headers of its reply."""
 
+    _status_code = 200
+    _reason_phrase: str | None = None
+
     def __init__(self, request_header: dict[str, Any]) -> None:
         self._request_header = request_header
         self._response_header: dict[str, str] = {}
-        self._status_code = 200
-        self._reason_phrase: str | None = None
+
+    def has_reply_settings(self) -> bool:
+        return bool(self._response_header or self._status_code != 200 or self._reason_phrase)
 
     def get_request_property(self, key: str) -> Any:
         """The header of this spelling, or failing that of this name in any case."""

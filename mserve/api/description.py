@@ -7,7 +7,8 @@ import msgspec
 from mserve.api.keys import iso
 from mserve.config.model_settings import MODEL_SPECS
 from mserve.gpus import Gpus
-from mserve.models.model import Incident, Model, ModelState
+from mserve.models.incidents import Incident
+from mserve.models.model import Model, ModelState
 from mserve.supervision.worker import WorkerProcess, WorkerState
 
 
@@ -25,6 +26,7 @@ def describe(model: Model, gpus: Gpus) -> dict[str, Any]:
         **{key: _whole_if_possible(value) for key, value in settings.items() if value != ()},
         "minWorkers": model.min_workers,
         "maxWorkers": model.max_workers,
+        "trafficShare": model.traffic_share,
         "deviceType": "gpu" if model.pool.gpus else "cpu",
         "parallelType": "" if parallel == "none" else parallel,
         "parallelLevel": 0 if parallel == "none" else model.settings.devices_per_worker,

@@ -3,20 +3,14 @@
 from aiohttp import web
 
 from mserve import __version__
+from mserve.api import operations
 from mserve.api.exchange import Exchange
 from mserve.api.routing import ANY, Route
 from mserve.models.triton import EXTENSIONS
 
 
 async def _ping(exchange: Exchange) -> web.Response:
-    health = exchange.service.health()
-    if health.is_ready:
-        return exchange.status("Healthy")
-    if health.stopping:
-        return exchange.status("Stopping", 503)
-    names = {"failed": health.failed, "loading": health.loading}
-    status, code = ("Unhealthy", 500) if health.failed else ("Loading", 503)
-    return exchange.json({"status": status, **{k: v for k, v in names.items() if v}}, code)
+    return exchange.json(*operations.ping(exchange.service))
 
 
 async def _live(exchange: Exchange) -> web.Response:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 import uuid
 from collections.abc import Awaitable, Callable
 
@@ -9,11 +10,14 @@ from aiohttp import web
 
 from mserve import forms
 from mserve.api.exchange import Exchange
+from mserve.api.http1 import STREAM_HEADERS
+from mserve.api.inflate import inflate
 from mserve.api.keys import Role
-from mserve.api.routing import ANY, Parameter, Route
+from mserve.api.routing import ANY, Parameter, Route, Translate
 from mserve.errors import BadRequest, ServeError
 from mserve.models.answer import Answer
 from mserve.models.model import Model
+from mserve.scheduling.job import Job
 from mserve.wire import Kind, Reply, Request
 
 log = logging.getLogger(__name__)
@@ -69,18 +73,36 @@ async def _implied_model(exchange: Exchange, request: Request) -> str:
     raise BadRequest("Parameter model_name is required.")
 
 
-async def run_model(exchange: Exchange, request: Request, kind: Kind) -> web.StreamResponse:
-    version = exchange.path.get("version")
+async def run_model(
+    exchange: Exchange, request: Request, kind: Kind, translate: Translate | None = None
+) -> web.StreamResponse:
+    version, headers = exchange.path.get("version"), exchange.request.headers
     # Looked up only now that the body is here, so that it cannot be a version that has gone since.
-    model = await exchange.service.find(exchange.path["model"], version)
-    sequence_id = (
-        _sequence_id(exchange, model, request) if model.settings.sequence_batching else None
-    )
+    model = exchange.model = await exchange.service.find(exchange.path["model"], version)
+    if "Content-Encoding" in headers and model.plan.inflates_bodies:
+        limit = exchange.service.settings.max_request_bytes
+        request.body = inflate(request.body or b"", headers["Content-Encoding"], limit)
+    finish = translate and translate(model, request, headers)
+    in_sequence = model.settings.sequence_batching
+    sequence_id = _sequence_id(exchange, model, request) if in_sequence else None
     with Answer(model, request, kind, sequence_id, version) as answer:
         reply = await answer.next()
+        if "X-Server-Timing" in headers:
+            exchange.headers["Server-Timing"] = _server_timing(answer.job)
+        if finish:
+            finish(reply)
         if reply.final:
             return exchange.respond(reply.body, reply.status, reply.headers, reply.reason)
         return await _stream(exchange, answer, reply)
+
+
+def _server_timing(job: Job) -> str:
+    queue_s = job.queued_s or 0.0
+    batch_s = time.monotonic() - job.arrived_at - queue_s
+    return (
+        f'queue;dur={queue_s * 1e3:.3f}, batch;dur={batch_s * 1e3:.3f};desc="{job.batch_size}", '
+        f"handler;dur={job.handler_s * 1e3:.3f}"
+    )
 
 
 def _sequence_id(exchange: Exchange, model: Model, request: Request) -> str:
@@ -95,7 +117,7 @@ def _sequence_id(exchange: Exchange, model: Model, request: Request) -> str:
 
 
 async def _stream(exchange: Exchange, answer: Answer, part: Reply) -> web.StreamResponse:
-    headers = {**exchange.headers, **part.headers, "ts_stream_next": "true"}
+    headers = {**exchange.headers, **part.headers, **STREAM_HEADERS}
     response = web.StreamResponse(status=part.status, reason=part.reason or None, headers=headers)
     await response.prepare(exchange.request)
     try:
@@ -112,7 +134,7 @@ async def _stream(exchange: Exchange, answer: Answer, part: Reply) -> web.Stream
         if transport := exchange.request.transport:
             end = transport.abort if isinstance(error, TimeoutError) else transport.close
             end()
-        raise ConnectionResetError from error
+        return response
 
 
 def _sendable(text: str) -> str:
@@ -124,22 +146,27 @@ def _route(
     path: str,
     handler: Callable[[Exchange], Awaitable[web.StreamResponse]],
     summary: str,
+    *,
+    express: bool = False,
     **query: Parameter,
 ) -> Route:
-    return Route(ANY, path, handler, summary, Role.INFERENCE, query, takes_input=True)
+    return Route(
+        ANY, path, handler, summary, Role.INFERENCE, query, takes_input=True, express=express
+    )
 
 
+PLAIN_ROUTES = [
+    _route("/predictions/{model}", _predict, "Predict with the default version.", express=True),
+    _route("/predictions/{model}/{version}", _predict, "Predict with one version.", express=True),
+]
 ROUTES = [
-    _route("/predictions/{model}", _predict, "Predict with the default version."),
-    _route("/predictions/{model}/{version}", _predict, "Predict with one version."),
     _route("/predictions/{model}/{version}/{rest*}", _predict, "The handler sees `rest`."),
     _route("/explanations/{model}", _explain, "Explain a prediction."),
     _route("/explanations/{model}/{version}", _explain, "Explain with one version."),
+    _route("/explanations/{model}/{version}/{rest*}", _explain, "The handler sees `rest`."),
     _route("/v1/models/{model}:predict", _predict, "KServe v1 prediction."),
     _route("/v1/models/{model}:explain", _explain, "KServe v1 explanation."),
-    _route("/v2/models/{model}/infer", _predict, "KServe v2 prediction."),
     _route("/v2/models/{model}/explain", _explain, "KServe v2 explanation."),
-    _route("/v2/models/{model}/versions/{version}/infer", _predict, "KServe v2, one version."),
     _route("/v2/models/{model}/versions/{version}/explain", _explain, "KServe v2, one version."),
     _route(
         "/invocations",

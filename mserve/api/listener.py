@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import errno
+import functools
 import logging
 import os
 import socket
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -15,6 +16,8 @@ from typing import Any, cast
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from mserve.api.express import ExpressLane
+from mserve.api.site import Site
 from mserve.config.address import Address
 from mserve.errors import ConfigError
 
@@ -48,16 +51,16 @@ class _Connection(web.RequestHandler):
 
 
 class Listener:
-    def __init__(
-        self, handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], stall_s: float
-    ) -> None:
+    def __init__(self, site: Site) -> None:
         def stop_clock_and_handle(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
             cast(_Connection, request.protocol).first_request_due.cancel()
-            return handle(request)
+            return site.handle(request)
 
         # Cancelling the handler is how a request leaves the queue when its client leaves.
         self._http = web.Server(stop_clock_and_handle, handler_cancellation=True)
-        self._stall_s = stall_s
+        self._stall_s = site.service.settings.client_timeout_s
+        self._lanes: set[ExpressLane] = set()
+        self._connect = functools.partial(ExpressLane, site, self._slow_lane, self._lanes)
         self._server: asyncio.Server | None = None
         self._socket_file: Path | None = None
 
@@ -95,13 +98,20 @@ class Listener:
         if self._socket_file:
             self._socket_file.unlink(missing_ok=True)
         self._http.pre_shutdown()
+        for lane in self._lanes:
+            lane.transport.close()  # Which first sends what has been written.
         await self._http.shutdown(_LAST_WRITES_S)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_WRITES_S):
+                while self._lanes:
+                    await asyncio.sleep(0.005)
 
-    def _connect(self) -> _Connection:
+    def _slow_lane(self) -> _Connection:
         return _Connection(
             self._http,
             loop=asyncio.get_running_loop(),
             access_log=None,  # type: ignore[arg-type]
+            auto_decompress=False,  # TorchServe leaves that to handlers.
             max_line_size=_MAX_HEADER_BYTES,
             max_field_size=_MAX_HEADER_BYTES,
         ).start_clock(self._stall_s)

@@ -12,7 +12,6 @@ from mserve.api.operations import Status
 from mserve.api.parameters import PAGING, Parameters
 from mserve.api.routing import ANY, Parameter, Route
 from mserve.errors import BadRequest
-from mserve.models.model import ModelState
 
 Change = Callable[[Exchange, Parameters], Awaitable[Status]]
 
@@ -46,6 +45,12 @@ async def _set_default(exchange: Exchange, _: Parameters) -> Status:
 
 
 @change
+async def _share_traffic(exchange: Exchange, parameters: Parameters) -> Status:
+    name, version = exchange.path["model"], exchange.path["version"]
+    return await operations.share_traffic(exchange.service, name, version, parameters)
+
+
+@change
 async def _unregister(exchange: Exchange, _: Parameters) -> Status:
     path = exchange.path
     return await operations.unregister(exchange.service, path["model"], path.get("version"))
@@ -66,7 +71,7 @@ async def _describe(exchange: Exchange) -> web.Response:
 
 async def _kserve_readiness(exchange: Exchange) -> web.Response:
     model = exchange.service.registry.find(exchange.path["model"])
-    return exchange.json({"name": model.name, "ready": model.state is ModelState.READY})
+    return exchange.json({"name": model.name, "ready": model.is_warm})
 
 
 async def _renew(keys: Keys | None, exchange: Exchange) -> web.Response:
@@ -96,6 +101,7 @@ _SCALE = {
     "synchronous": Parameter("boolean", "Wait for the workers."),
 }
 _DESCRIBE = {"customized": Parameter("boolean", "Add what the handler says about itself.")}
+_SHARE = {"share": Parameter("integer", "A percentage of the requests that name no version.")}
 _RENEW = {"type": Parameter("string", "inference or management.")}
 
 
@@ -110,6 +116,7 @@ def routes(keys: Keys | None) -> list[Route]:
         route("PUT", one, _scale, "Scale the default version.", query=_SCALE),
         route("PUT", version, _scale, "Scale one version.", query=_SCALE),
         route("PUT", f"{version}/set-default", _set_default, "Make a version the default."),
+        route("PUT", f"{version}/traffic", _share_traffic, "Try a version out.", query=_SHARE),
         route("DELETE", one, _unregister, "Remove the only version, once its queue is empty."),
         route("DELETE", version, _unregister, "Remove one version, once its queue is empty."),
         route("GET", "/v1/models/{model}", _kserve_readiness, "KServe v1 readiness."),

@@ -1,7 +1,6 @@
 """The Open Inference Protocol over HTTP, with Triton's extensions to it."""
 
-import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -11,13 +10,12 @@ from mserve.api import inference
 from mserve.api.exchange import Exchange
 from mserve.api.keys import Role
 from mserve.api.open_inference_body import HEADER_LENGTH, read_request, write_response
-from mserve.api.routing import ANY, Route
-from mserve.errors import BadRequest, ServeError
+from mserve.api.routing import ANY, Finish, Route
+from mserve.errors import BadRequest
 from mserve.models.model import Model
 from mserve.models.triton import repository, service
-from mserve.wire import Kind
-
-Handler = Callable[[Exchange], Awaitable[web.StreamResponse]]
+from mserve.wire import Kind, Reply, Request
+from mserve_handlers.triton import messages
 
 
 class _Control(msgspec.Struct):
@@ -27,50 +25,34 @@ class _Control(msgspec.Struct):
     parameters: dict[str, Any] = {}
 
 
-def _error(exchange: Exchange, error: ServeError) -> web.Response:
-    """The protocol's clients read `error`, and TorchServe's read the rest."""
-    fields = {"error": str(error), "code": error.status, "type": error.type, "message": str(error)}
-    return exchange.json(fields, error.status)
-
-
-def _with_error_objects(handle: Handler) -> Handler:
-    @functools.wraps(handle)
-    async def handler(exchange: Exchange) -> web.StreamResponse:
-        try:
-            return await handle(exchange)
-        except ServeError as error:
-            return _error(exchange, error)
-
-    return handler
-
-
 async def _model(exchange: Exchange) -> Model:
     return await exchange.service.find(exchange.path["model"], exchange.path.get("version"))
 
 
+def _as_tensors(model: Model, request: Request, headers: Mapping[str, str]) -> Finish | None:
+    if model.plan.tensors is None:
+        return None  # A TorchServe handler reads the protocol through its envelope.
+    infer = read_request(request.body or b"", headers.get(HEADER_LENGTH.lower()))
+    request.body, request.content_type = service.encode(infer), messages.CONTENT_TYPE
+    own_id = infer.id
+
+    def finish(reply: Reply) -> None:
+        response = messages.decode_response(reply.body)
+        reply.body, reply.headers = write_response(response, own_id, model.name, model.version)
+
+    return finish
+
+
 async def _infer(exchange: Exchange) -> web.StreamResponse:
-    try:
-        plain = await inference.read_request(exchange)
-        model = await _model(exchange)
-        if model.plan.tensors:
-            request = read_request(plain.body or b"", exchange.request.headers.get(HEADER_LENGTH))
-            response = await service.infer(
-                model, request, exchange.id, exchange.path.get("version")
-            )
-            body, headers = write_response(response, request.id, model.name, model.version)
-            return exchange.respond(body, 200, headers)
-    except ServeError as error:
-        return _error(exchange, error)
-    return await inference.run_model(exchange, plain, Kind.PREDICT)
+    request = await inference.read_request(exchange)
+    return await inference.run_model(exchange, request, Kind.PREDICT, _as_tensors)
 
 
-@_with_error_objects
 async def _metadata(exchange: Exchange) -> web.Response:
     model, version = await _model(exchange), exchange.path.get("version")
     return exchange.json(service.metadata(exchange.service.registry, model, version))
 
 
-@_with_error_objects
 async def _config(exchange: Exchange) -> web.Response:
     return exchange.json(service.config(await _model(exchange)))
 
@@ -88,20 +70,17 @@ async def _control(exchange: Exchange) -> _Control:
         raise BadRequest(f"The body must be empty or a JSON object: {error}") from error
 
 
-@_with_error_objects
 async def _index(exchange: Exchange) -> web.Response:
     rows = await repository.index(exchange.service, only_ready=(await _control(exchange)).ready)
     return exchange.json([{k: v for k, v in row._asdict().items() if v} for row in rows])
 
 
-@_with_error_objects
 async def _load(exchange: Exchange) -> web.Response:
     parameters = (await _control(exchange)).parameters
     await repository.load(exchange.service, exchange.path["model"], parameters)
     return exchange.json({})
 
 
-@_with_error_objects
 async def _unload(exchange: Exchange) -> web.Response:
     with_steps = bool((await _control(exchange)).parameters.get("unload_dependents"))
     await repository.unload(exchange.service, exchange.path["model"], with_steps=with_steps)
@@ -111,10 +90,18 @@ async def _unload(exchange: Exchange) -> web.Response:
 _MODEL, _VERSION = "/v2/models/{model}", "/v2/models/{model}/versions/{version}"
 _STORED = "/v2/repository/models/{model}"
 
-# These go ahead of the routes for TorchServe's handlers, to which they fall back.
 INFER_ROUTES = [
-    Route(ANY, f"{_MODEL}/infer", _infer, "Infer.", Role.INFERENCE, takes_input=True),
-    Route(ANY, f"{_VERSION}/infer", _infer, "With one version.", Role.INFERENCE, takes_input=True),
+    Route(
+        ANY,
+        f"{path}/infer",
+        _infer,
+        summary,
+        Role.INFERENCE,
+        takes_input=True,
+        express=True,
+        translate=_as_tensors,
+    )
+    for path, summary in ((_MODEL, "Infer."), (_VERSION, "Infer with one version."))
 ]
 ROUTES = [
     Route("GET", _MODEL, _metadata, "A model's inputs, outputs and versions.", Role.INFERENCE),

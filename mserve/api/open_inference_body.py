@@ -46,7 +46,7 @@ _decode_head = msgspec.json.Decoder(_Head).decode
 _encode = msgspec.json.Encoder().encode
 
 
-def read_request(body: bytes, header_length: str | None) -> InferRequest:
+def read_request(body: bytes | bytearray, header_length: str | None) -> InferRequest:
     view = memoryview(body)
     start = len(body) if header_length is None else _length(header_length, len(body))
     head = _read_head(view[:start])

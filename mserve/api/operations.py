@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from mserve.api.description import describe, describe_unopened
 from mserve.api.parameters import Parameters
 from mserve.config.model_settings import MAX_WORKERS
-from mserve.errors import BadRequest, MethodNotAllowed, ServeError, Unavailable
+from mserve.errors import BadRequest, MethodNotAllowed, ServeError, Unavailable, VersionNotFound
 from mserve.models.answer import Answer
 from mserve.models.manager import STOPPING, failed_to_start
 from mserve.models.model import Model, ModelState
@@ -109,11 +109,38 @@ def _scale_by_hand(model: Model, least: int, most: int | None = None) -> None:
 
 
 async def set_default(service: Service, name: str, version: str) -> Status:
-    model = service.registry.find(name, version)
-    service.registry.defaults[model.name] = model
+    try:
+        model = service.registry.find(name, version)
+    except VersionNotFound:
+        raise VersionNotFound(f"Model version {version} does not exist for model {name}") from None
+    service.registry.set_default(model)
+    _give_share(model, 0)
     return Status(
         f'Default version successfully updated for model "{model.name}" to "{model.version}"'
     )
+
+
+async def share_traffic(
+    service: Service, name: str, version: str, parameters: Parameters
+) -> Status:
+    parameters.required("share")
+    share = parameters.count("share", 100) or 0
+    model = service.registry.find(name, version)
+    default, versions = service.registry.find(name), service.registry.versions(name)
+    taken = sum(other.traffic_share for other in versions if other not in (model, default))
+    if model is default:
+        raise BadRequest(f"Version {version} is the default, and gets what the others leave.")
+    if share + taken > 100:
+        raise BadRequest(f"Other versions take {taken}%, so {100 - taken}% is the most left.")
+    if default.settings.sequence_batching and share:
+        raise BadRequest("The requests of a sequence cannot be shared between versions.")
+    _give_share(model, share)
+    return Status(f'Version "{version}" of model "{name}" takes {share}% of requests once warm')
+
+
+def _give_share(model: Model, share: int) -> None:
+    if share != model.traffic_share:
+        model.traffic_share = model.overrides["trafficShare"] = share
 
 
 async def unregister(service: Service, name: str, version: str | None) -> Status:
@@ -135,12 +162,14 @@ async def describe_models(
 ) -> list[dict[str, Any]]:
     """`version` may be "all"."""
     try:
-        model = await service.find(name, None if version == "all" else version)
+        await service.find(name, one := None if version == "all" else version)
     except Unavailable:
         return [describe_unopened(name, *service.registry.unopened[name])]
     customized = parameters.flag("customized", default=False)
     descriptions = []
-    for each in service.registry.versions(name) if version == "all" else [model]:
+    for each in (
+        service.registry.versions(name) if version == "all" else [service.registry.find(name, one)]
+    ):
         descriptions.append(describe(each, service.manager.supervisor.gpus))
         if customized and each.state is ModelState.READY:
             descriptions[-1]["customizedMetadata"] = await _ask_handler(each, request_id)

@@ -16,7 +16,9 @@ class RestApi:
     def __init__(self, service: Service, keys: Keys | None) -> None:
         self._service = service
         self._keys = keys
-        self._access_log = AccessLog(as_json=service.settings.log_format == "json")
+        self._access_log = AccessLog(
+            service.recorder, as_json=service.settings.log_format == "json"
+        )
         self._listeners: list[Listener] = []
 
     async def open(self) -> dict[str, Address]:
@@ -24,9 +26,10 @@ class RestApi:
         settings = self._service.settings
         apis = {
             "inference": [
+                *inference.PLAIN_ROUTES,
                 *open_inference.INFER_ROUTES,
-                *inference.ROUTES,
                 *openai.ROUTES,
+                *inference.ROUTES,
                 *workflows.INFERENCE_ROUTES,
                 *health.ROUTES,
                 *open_inference.ROUTES,
@@ -50,7 +53,7 @@ class RestApi:
             routes: list[Route] = [route for name in sharing for route in apis[name]]
             routes += inference.LEGACY_ROUTES if api == "inference" else []
             site = Site(routes, self._service, self._keys, self._access_log)
-            self._listeners.append(listener := Listener(site.handle, settings.client_timeout_s))
+            self._listeners.append(listener := Listener(site))
             secure = tls if address.scheme == "https" else None
             bound |= dict.fromkeys(sharing, await listener.open(address, f"{api}_address", secure))
         return bound

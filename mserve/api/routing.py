@@ -10,9 +10,15 @@ from aiohttp import web
 from mserve.api.exchange import Exchange
 from mserve.api.keys import Role
 from mserve.errors import MethodNotAllowed, RouteNotFound
+from mserve.models.model import Model
+from mserve.wire import Reply, Request
 
 ANY = "*"
 PLACEHOLDER = re.compile(r"\{(\w+)(\*?)\}")  # With a star it may span slashes.
+
+# Rewrites a request for its model, given its headers, and returns what rewrites the reply.
+Finish = Callable[[Reply], None]
+Translate = Callable[[Model, Request, Mapping[str, str]], Finish | None]
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,9 @@ class Route:
     role: Role | None  # Whose key it needs.
     query: Mapping[str, Parameter] = field(default_factory=dict)
     takes_input: bool = False
+    # Its handler does no more than `inference.run_model`, so the express lane may stand in for it.
+    express: bool = False
+    translate: Translate | None = None
 
 
 class Router:

@@ -51,6 +51,12 @@ class ModelSettings:
         "End all workers after this long without a request, until the next one. 0 is never.",
         key="sleepAfter",
     )
+    traffic_share: int = setting(
+        kinds.integer(0, 100, unit="percent"),
+        0,
+        "The share of requests without a version that this version takes from the default.",
+        key="trafficShare",
+    )
     device_type: Literal["cpu", "gpu"] | None = setting(
         kinds.choice("cpu", "gpu", aliases={"cuda": "gpu"}),
         None,

@@ -79,7 +79,7 @@ def _description(spec: Spec) -> str:
 
 
 def _default(spec: Spec) -> str:
-    if spec.kind is kinds.SIZE:
+    if spec.kind is kinds.SIZE and spec.default:
         for unit in ("GiB", "MB"):
             count, rest = divmod(spec.default, kinds.SIZE.parse(f"1{unit}"))
             if not rest:

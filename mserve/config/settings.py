@@ -171,6 +171,12 @@ class Settings:
         "for each GPU, or else one.",
         example="2",
     )
+    memory_budget_bytes: int | None = setting(
+        kinds.SIZE,
+        None,
+        "The most memory (PSS) for all processes. Past it, the least recently used model sleeps.",
+        key="memory_budget",
+    )
     number_of_gpu: int | None = setting(
         _COUNT, None, "The most GPUs to use. Unset, all that are visible.", example="1"
     )
@@ -338,6 +344,9 @@ class Settings:
     )
     metric_time_interval_s: float = setting(
         kinds.SECONDS, 60, "The time between those samples.", key="metric_time_interval"
+    )
+    enable_tracing: bool = setting(
+        kinds.BOOLEAN, False, "Send OpenTelemetry spans over OTLP/HTTP. Needs the `tracing` extra."
     )
     log_level: Literal["debug", "info", "warning", "error"] = setting(
         kinds.choice("debug", "info", "warning", "error", aliases={"warn": "warning"}),

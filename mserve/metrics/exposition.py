@@ -70,6 +70,8 @@ def render(
     host: Iterable[Reading],
     only: Collection[str] = (),
 ) -> bytes:
+    for hand_in in recorder.before_reading:
+        hand_in()
     families: dict[str, list[_Series]] = {}
     for series in itertools.chain(_torchserve_series(recorder, host), _own_series(models)):
         families.setdefault(series.name, []).append(series)
@@ -121,6 +123,7 @@ def _own_series(models: Iterable[ModelFigures]) -> Iterator[_Series]:
             ("workers_ready", "gauge", "Workers that can serve.", len(model.workers)),
             ("worker_restarts_total", "counter", "Workers that died or hung.", tallies.restarts),
             ("retries_total", "counter", "Requests that were run again.", tallies.retries),
+            ("failures_total", "counter", "Requests that ended with a 5xx.", tallies.failures),
             ("refused_total", "counter", "Requests that met a full queue.", tallies.refused),
         ]
         for name, kind, text, value in rows:

@@ -1,17 +1,21 @@
 """Connects a handler's calls to other models. They enter like any request, and batch with them."""
 
 import asyncio
-import uuid
 from collections import Counter
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from mserve import wire
 from mserve.errors import ServeError
+from mserve.ids import new_request_id
 from mserve.models.answer import Answer
 from mserve.models.model import Model
 from mserve.models.registry import Registry
 from mserve.scheduling.job import Job
 from mserve.supervision.worker import WorkerProcess
+
+if TYPE_CHECKING:
+    from mserve.models.tracing import Tracer
 
 
 @dataclass(eq=False)
@@ -32,7 +36,8 @@ class _OpenCall:
 
 
 class Switchboard:
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, tracer: "Tracer | None") -> None:
+        self._tracer = tracer
         self._registry = registry
         self._open: dict[_OpenCall, asyncio.Task[None]] = {}
         self._waits: Counter[tuple[Model, Model]] = Counter()  # Who waits for whom.
@@ -43,7 +48,7 @@ class Switchboard:
         self._open[call] = asyncio.create_task(self._carry(call))
         self._end_if_pointless(call)
 
-    def job_withdrawn(self) -> None:
+    def jobs_ended(self) -> None:
         """A call lives no longer than the requests that it serves, and so shares their deadline."""
         for call in list(self._open):
             self._end_if_pointless(call)
@@ -59,7 +64,7 @@ class Switchboard:
 
     async def _carry(self, call: _OpenCall) -> None:
         try:
-            callee = await self._registry.find_once_open(call.message.model, call.message.version)
+            callee = await self._registry.route_once_open(call.message.model, call.message.version)
             if cycle := self._path(callee, call.caller):
                 names = " -> ".join(model.name for model in (call.caller, *cycle))
                 raise ServeError(f"The calls form a cycle, which could never end: {names}.")
@@ -72,7 +77,8 @@ class Switchboard:
     async def _relay(self, call: _OpenCall, callee: Model) -> None:
         message = call.message
         headers = [(b"Content-Type", message.content_type.encode())] if message.content_type else []
-        request = wire.Request(str(uuid.uuid4()), message.body, message.content_type, headers)
+        headers += self._tracer.headers_for_call(call.on_behalf_of) if self._tracer else ()
+        request = wire.Request(new_request_id(), message.body, message.content_type, headers)
         self._waits[edge := (call.caller, callee)] += 1
         try:
             with Answer(callee, request, asked_version=message.version, nested=True) as answer:

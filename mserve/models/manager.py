@@ -5,19 +5,23 @@ import logging
 import sys
 from collections.abc import Coroutine, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mserve.config.settings import Settings
-from mserve.errors import DefaultVersionInUse, ServeError, Unavailable
+from mserve.errors import ConfigError, DefaultVersionInUse, ServeError, Unavailable
 from mserve.metrics.recorder import Recorder
+from mserve.models.budget import MemoryBudget
 from mserve.models.calls import Switchboard
-from mserve.models.model import Model
+from mserve.models.model import Host, Model
 from mserve.models.plan import Plan, plan_source
 from mserve.models.registry import Registry
 from mserve.models.requirements import python_for
 from mserve.models.sources import Origin, Source, Sources
 from mserve.supervision.supervisor import Supervisor
 from mserve_handlers.diagnosis import Diagnosis
+
+if TYPE_CHECKING:
+    from mserve.models.tracing import Tracer
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +36,12 @@ class Manager:
         self.sources = Sources(settings, scratch)
         self.supervisor = Supervisor(settings)
         self.recorder = Recorder(settings, self.supervisor.gpus)
-        self.switchboard = Switchboard(self.registry)
+        self.budget = MemoryBudget(self.registry, settings.memory_budget_bytes)
+        self._tracer = _new_tracer() if settings.enable_tracing else None
+        switchboard = Switchboard(self.registry, self._tracer)
+        self._host = Host(
+            settings, self.supervisor, self.recorder, switchboard, self._tracer, self.budget.wake
+        )
         self.stopping = False
         self.repository_lock = asyncio.Lock()  # Held to load or unload by name.
         self._models: set[Model] = set()  # Also those not yet, or no longer, in the registry.
@@ -71,16 +80,7 @@ class Manager:
             python = await self._python_for(plan)
             if self.stopping:
                 raise Unavailable(STOPPING)
-            model = Model(
-                source,
-                plan,
-                python,
-                overrides,
-                self.settings,
-                self.supervisor,
-                self.recorder,
-                self.switchboard,
-            )
+            model = Model(source, plan, python, overrides, self._host)
         except BaseException:
             await source.close()
             raise
@@ -148,6 +148,8 @@ class Manager:
         await asyncio.gather(*self._tasks, *drains, return_exceptions=True)
         await asyncio.gather(*(model.close(STOPPING, grace_s=0) for model in self._models))
         await self.supervisor.close()
+        if self._tracer:
+            await asyncio.to_thread(self._tracer.close)
 
     async def _python_for(self, plan: Plan) -> str:
         if plan.requirements_file is None:
@@ -159,6 +161,16 @@ class Manager:
             plan.load.name,
         )
         return sys.executable
+
+
+def _new_tracer() -> "Tracer":
+    try:
+        from mserve.models.tracing import Tracer
+    except ModuleNotFoundError as error:
+        raise ConfigError(
+            f"enable_tracing needs {error.name}: run `pip install '.[tracing]'` in mserve's folder."
+        ) from error
+    return Tracer()
 
 
 def failed_to_start(model: Model, failure: Diagnosis) -> ServeError:

@@ -4,16 +4,16 @@ import asyncio
 import enum
 import logging
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
 
 from mserve import wire
 from mserve.config.settings import Settings
 from mserve.errors import ServeError
 from mserve.metrics.recorder import Recorder
 from mserve.models.alarm import Alarm
+from mserve.models.incidents import Incident, Incidents
 from mserve.models.plan import Plan
 from mserve.models.sources import Source
 from mserve.scheduling.dispatcher import Dispatcher
@@ -23,22 +23,18 @@ from mserve.supervision.supervisor import Supervisor
 from mserve.supervision.worker import WorkerProcess
 from mserve_handlers.diagnosis import Diagnosis
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from mserve.models.tracing import Tracer
 
-_MEMORY_CHECK_S = 0.5
+log = logging.getLogger(__name__)
 
 
 class ModelState(enum.Enum):
     LOADING = enum.auto()
     READY = enum.auto()
+    SLEEPING = enum.auto()  # It has no workers, but the next request brings them back.
     FAILED = enum.auto()
     STOPPED = enum.auto()  # It has been asked to have no workers.
-
-
-@dataclass(frozen=True)
-class Incident:
-    diagnosis: Diagnosis
-    at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
 class Switchboard(Protocol):
@@ -46,22 +42,26 @@ class Switchboard(Protocol):
 
     def connect(self, caller: "Model", worker: WorkerProcess, message: wire.CallModel) -> None: ...
 
-    def job_withdrawn(self) -> None: ...
+    def jobs_ended(self) -> None: ...
 
     def worker_lost(self, worker: WorkerProcess) -> None: ...
 
 
+@dataclass(frozen=True)
+class Host:
+    """What the server provides to all of its models."""
+
+    settings: Settings
+    supervisor: Supervisor
+    recorder: Recorder
+    switchboard: Switchboard
+    tracer: "Tracer | None"
+    wake: Callable[["Model"], None]  # Calls `start_workers` as soon as memory allows.
+
+
 class Model:
     def __init__(
-        self,
-        source: Source,
-        plan: Plan,
-        python: str,
-        overrides: Mapping[str, Any],
-        server: Settings,
-        supervisor: Supervisor,
-        recorder: Recorder,
-        switchboard: Switchboard,
+        self, source: Source, plan: Plan, python: str, overrides: Mapping[str, Any], host: Host
     ) -> None:
         self.name, self.version = plan.load.name, plan.load.version
         self.source = source
@@ -69,27 +69,24 @@ class Model:
         self.settings = plan.resolved.settings
         self.overrides = dict(overrides)  # What was set through the API, which is saved.
         self.min_workers = self.max_workers = 0
+        self.traffic_share = self.settings.traffic_share
         self.loaded_at_startup = False
         self.part_of: str | None = None  # The workflow that owns it.
-        self.last_failure: Incident | None = None
+        self.used_at = time.monotonic()
+        self.incidents = Incidents(self.name)
         self.dispatcher = Dispatcher(
             self.name,
             self.settings,
-            server.job_queue_bytes,
-            server.ts_header_key_sequence_end,
-            self._job_ended,
+            host.settings.job_queue_bytes,
+            host.settings.ts_header_key_sequence_end,
         )
-        self.pool = Pool(supervisor, python, plan.libraries, plan.load, self.settings, self)
+        self.pool = Pool(host.supervisor, python, plan.libraries, plan.load, self.settings, self)
 
-        self._recorder = recorder
+        self._host = host
         self._loop = asyncio.get_running_loop()
-        self._switchboard = switchboard
         self._alarm = Alarm(self._tick)
-        self._tick_is_due = False
-        self._is_closed = False
         self._idle = asyncio.Event()
-        self._memory_checked_at: dict[int, float] = {}
-        self._has_split_a_batch = False
+        self._tick_is_due = self._is_closed = self._is_asleep = self._awaits_room = False
         self.pool_changed()
 
     @property
@@ -98,12 +95,24 @@ class Model:
             return ModelState.STOPPED
         if self.pool.ready:
             return ModelState.READY
+        if self._is_asleep:
+            return ModelState.SLEEPING
         return ModelState.FAILED if self.pool.gave_up else ModelState.LOADING
 
     @property
-    def is_cold(self) -> bool:
-        """False during the moment that it takes to replace a worker, when requests just queue."""
-        return not self.pool.has_loaded or self.pool.load_failure is not None
+    def is_warm(self) -> bool:
+        """It has shown that it can serve. Waking it, or replacing a worker, takes a moment."""
+        if self.state is ModelState.LOADING:
+            return self.pool.has_loaded and self.pool.load_failure is None
+        return self.state in (ModelState.READY, ModelState.SLEEPING)
+
+    @property
+    def can_sleep(self) -> bool:
+        return not self.settings.sequence_batching  # Its workers hold state.
+
+    @property
+    def last_failure(self) -> Incident | None:
+        return self.incidents.last
 
     def submit(self, job: Job) -> None:
         """The one way in for every request. Raises if the job is not accepted."""
@@ -112,33 +121,59 @@ class Model:
         if not self._tick_is_due:
             self._tick_soon()
         self.dispatcher.submit(job)
+        if self._host.tracer:
+            self._host.tracer.begin(job, self.name, self.version)
 
     def cancel(self, job: Job) -> None:
         self.dispatcher.cancel(job)
         self._tick_soon()
 
-    def start(self, workers_if_unset: int | None = None) -> None:
-        """Scale as the settings say. Failing all else, that is one worker, or one for each GPU."""
-        counts = (
-            self.settings.min_workers,
-            workers_if_unset,
-            max(1, len(self.pool.gpus) // self.settings.devices_per_worker),
-        )
-        workers = next(count for count in counts if count is not None)
-        self.scale(workers, max(workers, self.settings.max_workers or 0))
+    # Its size.
+
+    def start(self) -> None:
+        """Scale as the settings say. Where they are silent, see docs/operating.md."""
+        least, most = self.settings.min_workers, self.settings.max_workers
+        if least is None:
+            least = max(1, len(self.pool.gpus) // self.settings.devices_per_worker)
+            # A GPU model would run out of its device's memory, and ranks have their own cores.
+            grows = not self.pool.gpus and self.settings.parallel_type == "none"
+            most = most or (self._host.supervisor.cores if grows else least)
+            least = min(least, most)
+        self.scale(least, max(least, most or 0))
 
     def scale(self, min_workers: int, max_workers: int) -> None:
         self.min_workers, self.max_workers = min_workers, max_workers
-        if min_workers and not self._is_closed:
-            self.pool.scale(min_workers)
+        if min_workers and self.pool.target:
+            self.pool.scale(max(min_workers, min(max_workers, self.pool.target)))
+        elif min_workers:
+            self._wake()
         self.pool_changed()
 
-    async def scaled(self) -> Diagnosis | None:
-        """Wait for the pool to reach its size. Returns the cause of the first load that fails."""
+    def sleep(self, reason: str) -> None:
+        if self.can_sleep and self.state is ModelState.READY:
+            log.info("%s goes to sleep, because %s.", self.name, reason)
+            self._is_asleep = True
+            self.pool.scale(0)
+
+    def start_workers(self) -> None:
+        self._awaits_room, self.used_at = False, time.monotonic()
+        self.pool.scale(0 if self._is_closed else self.min_workers)
+
+    async def scaled(self, *, patiently: bool = False) -> Diagnosis | None:
+        """Wait for the pool to reach its size, or return why a load failed.
+
+        It ends at the first failure, or if `patiently` only when no more attempts will be made.
+        """
         pool = self.pool
-        await pool.until(
-            lambda: pool.load_failure or len(pool.ready) == len(pool.workers) == self._wanted
-        )
+
+        def has_failed() -> bool:
+            return pool.gave_up if patiently else pool.load_failure is not None
+
+        def is_at_size() -> bool:
+            wanted = pool.target if self.min_workers else 0
+            return not self._awaits_room and len(pool.ready) == len(pool.workers) == wanted
+
+        await pool.until(lambda: has_failed() or is_at_size() or self._is_closed)
         return pool.load_failure
 
     async def drain(self, reason: str, grace_s: float) -> None:
@@ -166,94 +201,61 @@ class Model:
 
     def worker_ready(self, worker: WorkerProcess) -> None:
         log.debug("%s is ready, with pid %s", worker.name, worker.pid)
-        self._recorder.worker_loaded(self.name, worker.name, worker.load_s)
+        self.used_at = time.monotonic()
+        self._host.recorder.worker_loaded(self.name, worker.name, worker.load_s)
         self.dispatcher.add_worker(worker)
 
     def worker_answered(self, worker: WorkerProcess, result: wire.Parts | wire.Done) -> None:
-        now = time.monotonic()
-        if isinstance(result, wire.Parts):
-            self.dispatcher.on_parts(worker, result, now)
-            return
-        self._recorder.batch_ended(self.name, result.seconds, result.samples)
-        self.dispatcher.tallies.handler_s.observe(result.seconds)
-        self._recycle_if_due(worker, len(result.replies), now)
-        failed = self.dispatcher.on_done(worker, result, now)
-        if result.failure:
-            self._handler_raised(result, result.failure, failed)
-        self._tick_soon()
+        if type(result) is wire.Done:
+            self._host.recorder.batch_ended(self.name, result.seconds, result.samples)
+            failed = self.dispatcher.on_done(worker, result, time.monotonic())
+            if result.failure:
+                self.incidents.handler_raised(result, result.failure, failed)
+            if not self._tick_is_due:
+                self._tick_soon()
+        elif type(result) is wire.Parts:
+            self.dispatcher.on_parts(worker, result, time.monotonic())
+            self._tick_soon()
 
     def worker_called(self, worker: WorkerProcess, call: wire.CallModel) -> None:
-        self._switchboard.connect(self, worker, call)
+        self._host.switchboard.connect(self, worker, call)
 
     def worker_retiring(self, worker: WorkerProcess) -> None:
         self.dispatcher.retire_worker(worker)
 
     def worker_lost(self, worker: WorkerProcess, cause: Diagnosis) -> None:
-        self._switchboard.worker_lost(worker)
+        self._host.switchboard.worker_lost(worker)
+        self.incidents.report(f"{worker.name} is lost", cause)
         self.dispatcher.tallies.restarts += 1
-        self.last_failure = Incident(cause)
-        log.error("%s is lost. %s", worker.name, cause, extra={"details": cause.traceback})
         error = ServeError(
             f"Worker died. {cause.summary} Details are in the log and in the model's description.",
             507 if worker.was_killed_outright else 500,
         )
         self.dispatcher.on_lost(worker, worker.last_started_batch, error)
+        self._tick_soon()
 
     def pool_changed(self) -> None:
         failure, dispatcher = self.pool.load_failure, self.dispatcher
-        if failure and not (self.last_failure and self.last_failure.diagnosis is failure):
-            self.last_failure = Incident(failure)
+        if failure:
+            self.incidents.note(failure)
         no_worker = f'Model "{self.name}" has no worker to serve inference request.'
-        if failure and self.pool.gave_up and not self.pool.ready:
+        if self._is_closed:
+            dispatcher.refusal = dispatcher.closing
+        elif failure and self.pool.gave_up and not self.pool.ready:
             dispatcher.refusal = f"{no_worker} It failed to load: {failure.summary}"
             dispatcher.fail_all(dispatcher.refusal)
         elif not self.min_workers:
             dispatcher.refusal = f"{no_worker} Add some with PUT /models/{self.name}?min_worker=1."
+            if not self.pool.target:  # It was asleep, and now will not wake for these.
+                dispatcher.fail_all(dispatcher.refusal)
         else:
             dispatcher.refusal = None
-        if self._is_closed:
-            dispatcher.refusal = dispatcher.closing
         self._tick_soon()
 
-    @property
-    def _wanted(self) -> int:
-        return 0 if self._is_closed else self.min_workers
-
-    def _job_ended(self, job: Job) -> None:
-        if job.withdrawn:
-            self._switchboard.job_withdrawn()
-        if job.kind is not wire.Kind.DESCRIBE:
-            latency_s = time.monotonic() - job.arrived_at
-            queued_s = latency_s if job.queued_s is None else job.queued_s
-            self.dispatcher.tallies.latency_s.observe(latency_s)
-            self.dispatcher.tallies.queue_s.observe(queued_s)
-            version = job.asked_version or "default"
-            self._recorder.request_ended(self.name, version, latency_s, queued_s)
-
-    def _handler_raised(self, done: wire.Done, cause: Diagnosis, failed: list[Job]) -> None:
-        is_fault = any(reply.status >= 500 for reply in done.replies)
-        if failed and is_fault:
-            self.last_failure = Incident(cause)
-            requests = ", ".join(job.request.id for job in failed)
-            details = {"details": cause.traceback}
-            log.error("%s failed on request %s. %s", self.name, requests, cause, extra=details)
-        elif is_fault and len(done.suspects) > 1 and not self._has_split_a_batch:
-            # Said once. A handler that fails only on batches would otherwise just seem slow.
-            self._has_split_a_batch = True
-            log.warning(
-                "%s failed on a batch of %d, which is being split. %s",
-                *(self.name, len(done.suspects), cause),
-            )
-
-    def _recycle_if_due(self, worker: WorkerProcess, served: int, now: float) -> None:
-        worker.requests_served += served
-        if 0 < self.settings.max_requests_per_worker <= worker.requests_served:
-            self.pool.recycle(worker, "it has reached maxRequestsPerWorker")
-        limit_mb = self.settings.max_worker_memory_mb
-        if limit_mb and now - self._memory_checked_at.get(worker.number, 0) > _MEMORY_CHECK_S:
-            self._memory_checked_at[worker.number] = now
-            if (used_mb := worker.memory_bytes >> 20) > limit_mb:
-                self.pool.recycle(worker, f"it holds {used_mb} MB, over maxWorkerMemoryMB")
+    def _wake(self) -> None:
+        if not (self._awaits_room or self._is_closed):
+            self._is_asleep, self._awaits_room = False, True
+            self._host.wake(self)
 
     def _tick_soon(self) -> None:
         if not self._tick_is_due:
@@ -262,11 +264,22 @@ class Model:
 
     def _tick(self) -> None:
         self._tick_is_due = False
-        dispatcher = self.dispatcher
-        dispatcher.tick(time.monotonic())
+        dispatcher, now = self.dispatcher, time.monotonic()
+        dispatcher.tick(now)
         self._alarm.ring_by(dispatcher.wake_at)
-        if not dispatcher.open_jobs:
-            self._idle.set()
-            # Not before the queue is empty: those requests were accepted.
-            if not self.min_workers and self.pool.target:
-                self.pool.scale(0)
+        if dispatcher.ended_jobs:
+            self._account_for(dispatcher.take_ended_jobs(), now)
+        if dispatcher.open_jobs:
+            if self._is_asleep and dispatcher.waiting:
+                self._wake()
+            return
+        self._idle.set()
+        if not self.min_workers and self.pool.target:  # Only now: those requests were accepted.
+            self.pool.scale(0)
+
+    def _account_for(self, jobs: list[Job], now: float) -> None:
+        self.used_at = now
+        self._host.switchboard.jobs_ended()
+        self._host.recorder.requests_ended(self.name, self.dispatcher.tallies, jobs, now)
+        if self._host.tracer:
+            self._host.tracer.end(jobs, now)

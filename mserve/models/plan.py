@@ -39,6 +39,11 @@ class Plan:
     tensors: "Signature | None" = None
     steps: tuple[str, ...] = ()  # The models that an ensemble is made of.
 
+    @property
+    def inflates_bodies(self) -> bool:
+        """A TorchServe handler gets a compressed body as it was sent, and may count on that."""
+        return self.tensors is not None or self.load.handler.startswith(HUGGING_FACE)
+
 
 async def plan_source(
     source: Source,

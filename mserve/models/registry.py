@@ -16,6 +16,8 @@ class Registry:
         self.unopened: dict[str, tuple[str, str]] = {}
         self.refused: dict[str, str] = {}  # Why the last load by name failed.
         self._versions: dict[str, dict[str, Model]] = {}
+        self._outgoing: dict[str, Model] = {}  # The former default, until the new one is warm.
+        self._places: dict[str, int] = {}
 
     def __iter__(self) -> Iterator[Model]:
         return (model for versions in self._versions.values() for model in versions.values())
@@ -32,13 +34,34 @@ class Registry:
             return model
         raise VersionNotFound(f"Model version: {version} does not exist for model: {name}")
 
-    async def find_once_open(self, name: str, version: str | None = None) -> Model:
+    def route(self, name: str, version: str | None = None) -> Model:
+        """The version that should answer a request. Only warm ones take others' traffic."""
+        model = self.find(name, version)
+        if version is not None or len(versions := self._versions[name]) == 1:
+            return model
+        if not model.is_warm and (outgoing := self._outgoing.get(name)) and outgoing.is_warm:
+            return outgoing
+        # Steps of 37 visit all 100 places, and spread a share evenly rather than in one run.
+        place = self._places[name] = (self._places.get(name, 0) + 37) % 100
+        for canary in versions.values():
+            if canary.traffic_share and canary is not model and canary.is_warm:
+                place -= canary.traffic_share
+                if place < 0:
+                    return canary
+        return model
+
+    async def route_once_open(self, name: str, version: str | None = None) -> Model:
         """A request for a model that start-up is still unpacking waits for it."""
         try:
-            return self.find(name, version)
+            return self.route(name, version)
         except (ModelNotFound, VersionNotFound):
             await self.opened.wait()
-            return self.find(name, version)
+            return self.route(name, version)
+
+    def set_default(self, model: Model) -> None:
+        if (former := self.defaults[model.name]) is not model and former.is_warm:
+            self._outgoing[model.name] = former
+        self.defaults[model.name] = model
 
     def versions(self, name: str) -> list[Model]:
         return list(self._versions[self.find(name).name].values())
@@ -56,6 +79,9 @@ class Registry:
     def remove(self, model: Model) -> None:
         versions = self._versions[model.name]
         del versions[model.version]
+        self._places.pop(model.name, None)
+        if self._outgoing.get(model.name) is model:
+            del self._outgoing[model.name]
         if not versions:
             del self._versions[model.name], self.defaults[model.name]
         elif self.defaults[model.name] is model:
@@ -64,6 +90,7 @@ class Registry:
     def replace(self, old: Model, new: Model) -> None:
         """`new` has the name and version of `old`."""
         self._versions[old.name][old.version] = new
+        self._outgoing.pop(old.name, None)
         if self.defaults[old.name] is old:
             self.defaults[old.name] = new
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from mserve.config.snapshot import SavedModel
 from mserve.errors import InvalidModel, ServeError
 from mserve.models.manager import Manager
-from mserve.models.model import Incident, Model
+from mserve.models.model import Model
 from mserve.models.sources import Origin, Source
 from mserve_handlers.diagnosis import Diagnosis
 
@@ -74,7 +74,7 @@ class Reloader:
                 model = await self._swap(source, model)
             except ServeError as error:
                 log.error("%s failed to load. %s", model.name, error)
-                model.last_failure = Incident(Diagnosis(str(error)))
+                model.incidents.note(Diagnosis(str(error)))
 
     async def _swap(self, source: Source, old: Model) -> Model:
         manager = self._manager
@@ -85,7 +85,7 @@ class Reloader:
         failure = await new.scaled()
         if failure or old not in manager.registry:
             await manager.discard(new, "The edit was not loaded.", grace_s=0)
-            old.last_failure = new.last_failure
+            old.incidents.last = new.last_failure
             if old.pool.ready:
                 log.warning("The last good version of %s is still serving.", old.name)
             return old

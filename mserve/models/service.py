@@ -1,5 +1,6 @@
 """The core of a running server, as every protocol sees it."""
 
+import asyncio
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from mserve.config.settings import Settings
 from mserve.models.manager import Manager
 from mserve.models.model import ModelState
 from mserve.models.saved_state import SavedState
+from mserve.models.sizing import Sizer
 from mserve.models.sources import name_for
 from mserve.models.startup import Startup, Wanted
 from mserve.models.workflows import Workflows
@@ -38,7 +40,15 @@ class Service:
         self.workflows = Workflows(self.manager)
         self.state = SavedState(self.manager, self.workflows, settings_to_save)
         self.startup = Startup(self.manager, self.workflows, self.state, wanted)
-        self.find = self.registry.find_once_open
+        self._waking: asyncio.Task[None] | None = None
+        self.find = self.registry.route_once_open
+
+    def watch(self) -> None:
+        """Start what runs for as long as the server does."""
+        manager = self.manager
+        manager.detach(Sizer(self.registry, manager.supervisor, manager.budget).run())
+        manager.detach(self.recorder.log_host_periodically())
+        self._waking = asyncio.create_task(manager.budget.run())
 
     def health(self) -> Health:
         loading = [item.name or name_for(item.url) for item in self.startup.opening]
@@ -46,7 +56,9 @@ class Service:
         for model in self.registry:
             if model.state is ModelState.FAILED:
                 failed.append(model.name)
-            elif model.state is ModelState.LOADING and model.loaded_at_startup and model.is_cold:
+            elif (
+                model.state is ModelState.LOADING and model.loaded_at_startup and not model.is_warm
+            ):
                 loading.append(model.name)
         return Health(loading, failed, self.manager.stopping)
 
@@ -56,3 +68,5 @@ class Service:
         for workflow in list(self.workflows.by_name.values()):
             await workflow.drained(grace_s)
         await self.manager.close(grace_s)
+        if self._waking:  # Last, as a sleeping model may still owe answers.
+            self._waking.cancel()

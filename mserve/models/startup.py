@@ -131,8 +131,7 @@ class Startup:
         model.start()
 
     async def _until_started(self, model: Model, began: float) -> None:
-        pool = model.pool
-        await pool.until(lambda: pool.gave_up or len(pool.ready) >= pool.target)
+        await model.scaled(patiently=True)
         if model.state is ModelState.READY:
             log.info("%s is ready after %.1f s", model.name, time.monotonic() - began)
 

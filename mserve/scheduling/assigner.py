@@ -83,10 +83,11 @@ class Assigner:
             slot.resumed_last = False
         else:
             return False
+        size = len(jobs)
         for job in jobs:
             if job.queued_s is None:
-                job.queued_s = now - job.arrived_at
-        self._tallies.batch_size.observe(len(jobs))
+                job.queued_s, job.batch_size = now - job.arrived_at, size
+        self._tallies.batch_size.recent.append(size)
         if not slot.running:
             slot.active_at = now
         batch_id = next(self._batch_ids)

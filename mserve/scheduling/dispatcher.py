@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from mserve.config.model_settings import ModelSettings
 from mserve.errors import DeadlineExceeded, ServeError, Unavailable
@@ -30,18 +30,17 @@ class Dispatcher:
         settings: ModelSettings,
         max_queue_bytes: int,
         sequence_end_header: str,
-        on_end: Callable[[Job], None],
     ) -> None:
         self.tallies = ModelTallies()
         self.refusal: str | None = None  # While set, every new request is turned away with it.
         self.closing: str | None = None  # The same, but steps of accepted requests still pass.
         self.open_jobs: dict[Job, None] = {}  # In order of arrival.
+        self.ended_jobs: list[Job] = []  # Until the owner takes them, to count them together.
 
         self._name = name
         self._settings = settings
         self._max_queue_bytes = max_queue_bytes
         self._sequence_end_header = sequence_end_header.lower()
-        self._on_end = on_end
         self._silence_s = (
             settings.response_timeout_s + settings.async_communication * _ASYNC_GRACE_S
         )
@@ -64,6 +63,18 @@ class Dispatcher:
         for slot in self._slots.values():
             soonest = min(soonest, slot.aggregator.send_at, self._overdue_at(slot))
         return soonest
+
+    @property
+    def busy_workers(self) -> int:
+        return sum(bool(slot.running) for slot in self._slots.values())
+
+    def longest_wait_s(self, now: float) -> float:
+        queues = (self._queue, *(slot.queue for slot in self._slots.values()))
+        return now - min((queue.jobs[0].arrived_at for queue in queues if queue.jobs), default=now)
+
+    def take_ended_jobs(self) -> list[Job]:
+        jobs, self.ended_jobs = self.ended_jobs, []
+        return jobs
 
     def jobs_in(self, worker: Worker, batch_id: int) -> list[Job]:
         slot = self._slots.get(worker)
@@ -126,8 +137,7 @@ class Dispatcher:
 
     def fail_all(self, message: str) -> None:
         for job in list(self.open_jobs):
-            self.cancel(job)
-            job.on_outcome(Unavailable(message))
+            self._interrupt(job, Unavailable(message))
 
     # What workers do.
 
@@ -158,6 +168,7 @@ class Dispatcher:
             slot.active_at = now
         jobs = slot.running.pop(done.batch_id)
         slot.finished_batch(done.seconds, now)
+        self.tallies.handler_s.recent.append(done.seconds)
         replies, failed = done.replies, []
         if done.suspects:
             suspects = [jobs[index] for index in done.suspects]
@@ -169,6 +180,8 @@ class Dispatcher:
             job.handler_s += done.seconds
             if reply.paused:
                 self._pause(slot, job)
+            elif reply.final and not (job.ended or reply.error is not None or self._sequences):
+                self._end(job, reply)  # The usual case, spared the questions of `_answer`.
             elif not job.ended:
                 self._answer(job, reply)
                 if not reply.final:
@@ -235,7 +248,13 @@ class Dispatcher:
         else:
             slot.paused.append(job)
 
+    def _interrupt(self, job: Job, error: ServeError) -> None:
+        self.cancel(job)
+        job.status = error.status
+        job.on_outcome(error)
+
     def _end(self, job: Job, outcome: Outcome) -> None:
+        job.status = outcome.status
         self._close(job)
         job.on_outcome(outcome)
 
@@ -243,7 +262,7 @@ class Dispatcher:
         job.ended = True
         del self.open_jobs[job]
         self._open_rows -= job.rows
-        self._on_end(job)
+        self.ended_jobs.append(job)
 
     def _retry(self, groups: list[list[Job]]) -> set[Job]:
         if not self._settings.replay_requests:
@@ -266,10 +285,10 @@ class Dispatcher:
 
         for job in list(itertools.takewhile(is_late, self._jobs_with_a_deadline())):
             where = "still queued" if job.queued_s is None else f"queued for {job.queued_s:.3f} s"
-            self.cancel(job)
-            job.on_outcome(
+            self._interrupt(
+                job,
                 DeadlineExceeded(
                     f'Model "{self._name}" did not answer within its clientTimeoutInMills of '
                     f"{self._settings.client_timeout_ms}. The request was {where}."
-                )
+                ),
             )

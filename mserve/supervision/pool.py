@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 # A worker that dies this soon, before any request, is not being killed by its callers.
 _STILLBORN_S = 1.0
+_MEMORY_CHECK_S = 0.5
+_COMPUTING_LIBRARIES = frozenset({"numpy", "torch", "onnxruntime"})
 
 
 class PoolOwner(Protocol):
@@ -68,6 +70,7 @@ class Pool:
         self._failing_since = 0.0
         self._stillborn_in_a_row = 0
         self.has_loaded = False
+        self._computes = bool(libraries.certain)
         supervisor.retain(self._runtime, self)
 
     @property
@@ -81,15 +84,9 @@ class Pool:
     def scale(self, target: int) -> None:
         """Also gives a pool that has given up another chance."""
         self.target = target
-        self._supervisor.share_cores(self, target)
+        self._claim_cores()
         self._forget_failures()
         self._reconcile()
-
-    def recycle(self, worker: WorkerProcess, reason: str) -> None:
-        if worker.state is WorkerState.READY and not worker.outdated:
-            log.info("Replacing %s: %s", worker.name, reason)
-            worker.outdated = True
-            self._reconcile()
 
     async def until(self, condition: Callable[[], object]) -> None:
         while not condition():
@@ -127,11 +124,11 @@ class Pool:
         gpu_ids = placement.place(devices, count, gpu_bytes)
         threads = supervisor.threads_per_worker
         load = layout.laid_out(self._load, self._settings, gpu_ids, supervisor.gpus.names, threads)
+        recycles = self._settings.max_requests_per_worker or self._settings.max_worker_memory_mb
+        on_result = self._answered if recycles else self._owner.worker_answered
         try:
             number = supervisor.free_number()
-            worker = WorkerProcess(
-                number, load, self._owner.worker_answered, self._owner.worker_called
-            )
+            worker = WorkerProcess(number, load, on_result, self._owner.worker_called)
         except OSError as error:
             self._load_failed(_cannot_start(error))
             return []
@@ -139,6 +136,24 @@ class Pool:
         supervisor.workers.append(worker)
         self.workers[worker] = asyncio.create_task(self._live(worker))
         return [worker]
+
+    def _answered(self, worker: WorkerProcess, result: wire.Parts | wire.Done) -> None:
+        """Stands before the owner only where workers are recycled."""
+        settings, now = self._settings, time.monotonic()
+        worker.requests_served += len(result.replies) if isinstance(result, wire.Done) else 0
+        if 0 < settings.max_requests_per_worker <= worker.requests_served:
+            self._recycle(worker, "it has reached maxRequestsPerWorker")
+        if settings.max_worker_memory_mb and now - worker.measured_at > _MEMORY_CHECK_S:
+            worker.measured_at = now
+            if (used_mb := worker.memory_bytes >> 20) > settings.max_worker_memory_mb:
+                self._recycle(worker, f"it holds {used_mb} MB, over maxWorkerMemoryMB")
+        self._owner.worker_answered(worker, result)
+
+    def _recycle(self, worker: WorkerProcess, reason: str) -> None:
+        if worker.state is WorkerState.READY and not worker.outdated:
+            log.info("Replacing %s: %s", worker.name, reason)
+            worker.outdated = True
+            self._reconcile()
 
     def _retire(self, worker: WorkerProcess) -> None:
         was_ready = worker.state is WorkerState.READY
@@ -172,6 +187,8 @@ class Pool:
         ready_at = time.monotonic()
         worker.state = WorkerState.READY
         self.has_loaded = True
+        self._computes = not worker.imported.isdisjoint(_COMPUTING_LIBRARIES)
+        self._claim_cores()
         self._prepare_template_like(worker)
         if not self.gave_up:
             self._forget_failures()
@@ -186,6 +203,10 @@ class Pool:
         if self._stillborn_in_a_row > 1:
             self._back_off(restart.restart_delay_s(self._stillborn_in_a_row))
         self._owner.worker_lost(worker, cause)
+
+    def _claim_cores(self) -> None:
+        # Workers with no numerical library have no threads to give up, and take none from others.
+        self._supervisor.share_cores(self, self.target if self._computes else 0)
 
     def _prepare_template_like(self, worker: WorkerProcess) -> None:
         """If it imported libraries from inside a function, spare its successors the wait."""

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable
 
 from mserve.config.settings import Settings
 from mserve.gpus import Gpus
-from mserve.supervision.cores import usable_cores
+from mserve.supervision.machine import usable_cores
 from mserve.supervision.placement import Device
 from mserve.supervision.template import Runtime, Template
 from mserve.supervision.worker import WorkerProcess, WorkerState

@@ -58,6 +58,7 @@ class WorkerProcess:
         self.loading_at = ""  # Where a slow load was last seen.
         self.imported: frozenset[str] = frozenset()
         self.requests_served = 0
+        self.measured_at = 0.0
         self.outdated = False  # It serves on until its replacement is ready.
         self.dismissed = False
 
@@ -210,10 +211,11 @@ class WorkerProcess:
         return stacks
 
     def _on_message(self, message: wire.FromWorker) -> None:
-        if isinstance(message, wire.Ready):
+        if type(message) is wire.Done or type(message) is wire.Parts:
+            if not self.dismissed:
+                self._on_result(self, message)
+        elif type(message) is wire.Ready:
             self.imported = message.imported
             self._ready.set_result(None)
-        elif isinstance(message, wire.Dying):
+        elif type(message) is wire.Dying:
             self._last_words = message.diagnosis
-        elif self.state is not WorkerState.LOADING and not self.dismissed:
-            self._on_result(self, message)

@@ -7,14 +7,14 @@ from typing import Any
 
 from mserve import wire
 from mserve.worker import encoding
-from mserve.worker.decoding import Decoding, decode
-from mserve_handlers.context import Context, RequestProcessor
+from mserve.worker.decoding import Decoding, Incoming
+from mserve_handlers.context import Context
 from mserve_handlers.diagnosis import Diagnosis, diagnose
 from mserve_handlers.errors import PredictionException
 from mserve_handlers.steps import Steps
 
 Send = Callable[[wire.FromWorker], None]
-Paused = dict[str, tuple[Steps, RequestProcessor]]  # By request id.
+Paused = dict[str, tuple[Steps, Incoming]]  # By request id.
 
 # After one of these, every later use of the device in this process fails too.
 _LASTING_DEVICE_ERRORS = (
@@ -35,6 +35,8 @@ class WorkerBroken(Exception):
 
 
 class Call:
+    resumed: Steps | None = None
+
     def __init__(
         self,
         batch: wire.Batch,
@@ -46,45 +48,38 @@ class Call:
     ) -> None:
         self.active_at = self._started_at = time.perf_counter()
         self.context = context
-        self.rows: list[dict[str, Any]] = []
-        self._batch_id = batch.id
+        self._batch = batch
         self._load = load
         self._send = send
+        self._paused = paused
         # Undecodable requests never reach the handler, so its indexes are not the batch's.
         self._undecodable: list[wire.Reply] = []
-        self._indexes: list[int] = []
-        self._flaws: list[str] = []
-        self._requests: list[RequestProcessor] = []
-
-        self._row_of: dict[str, int] = {}
+        self._requests: list[Incoming] = []
+        self.rows: list[dict[str, Any]] = []
         request_ids = {}
         for index, request in enumerate(batch.requests):
             try:
-                row, headers, flaw = decode(request, batch.kind, decoding)
+                incoming = Incoming(index, request, batch.kind, decoding)
             except PredictionException as error:
                 self._undecodable.append(encoding.refusal(index, error))
                 continue
+            if request.id in paused:
+                self.resumed, incoming = paused.pop(request.id)
+                incoming.index = index
             request_ids[len(self.rows)] = request.id
-            self._row_of[request.id] = len(self.rows)
-            self.rows.append(row)
-            self._indexes.append(index)
-            self._flaws.append(flaw)
-            self._requests.append(RequestProcessor(headers))
-        self._ids = request_ids.copy()
-        self._paused = paused
-        self.resumed: Steps | None = None
-        if paused and request_ids and request_ids[0] in paused:
-            self.resumed, self._requests[0] = paused.pop(request_ids[0])
+            self.rows.append(incoming.row)
+            self._requests.append(incoming)
         context.request_ids = context.metrics.request_ids = request_ids
-        context.request_processor = self._requests.copy()
+        context.request_processor = [*self._requests]
         context.send_parts = self._send_parts
-        self._continuous = load.continuous and batch.kind is not wire.Kind.DESCRIBE
 
     def returned(self, results: Any) -> wire.Done:
         """Raises if the results as a whole are unusable."""
-        _check_results(results, len(self._indexes))
-        replies = [self._encode(row, result) for row, result in enumerate(results)]
-        if self._continuous and (criteria := self.context.stopping_criteria):
+        if type(results) is not list or len(results) != len(self._requests):
+            _check_results(results, len(self._requests))
+        replies = list(map(self._encode, self._requests, results))
+        if self._load.continuous and self._batch.kind is not wire.Kind.DESCRIBE:
+            criteria = self.context.stopping_criteria or ()
             for reply, result, has_stopped in zip(replies, results, criteria, strict=False):
                 if reply.error is None and (stopped := has_stopped(result)) is not None:
                     reply.final = bool(stopped)
@@ -95,37 +90,35 @@ class Call:
         # The handler's own refusals may quote a caller's text, which must not end a worker.
         if isinstance(error, RuntimeError) and _is_lasting_device_error(str(error)):
             raise WorkerBroken(diagnosis)
-        replies = [
-            _failure(index, flaw, error, diagnosis)
-            for index, flaw in zip(self._indexes, self._flaws, strict=True)
-        ]
-        done = self._done(replies)
-        done.failure, done.suspects = diagnosis, self._indexes
+        done = self._done([_failure(r.index, r.flaw, error, diagnosis) for r in self._requests])
+        done.failure, done.suspects = diagnosis, [request.index for request in self._requests]
         return done
 
     def _done(self, replies: list[wire.Reply]) -> wire.Done:
+        replies += self._undecodable
         seconds = time.perf_counter() - self._started_at
-        samples = self.context.metrics.drain()
-        return wire.Done(self._batch_id, replies + self._undecodable, seconds, samples)
+        return wire.Done(self._batch.id, replies, seconds, self.context.metrics.drain())
 
-    def _encode(self, row: int, result: Any) -> wire.Reply:
+    def _encode(self, incoming: Incoming, result: Any) -> wire.Reply:
         if type(result) is Steps:
-            self._paused[self._ids[row]] = (result, self._requests[row])
-            return wire.Reply(self._indexes[row], 200, final=False, paused=True)
-        limit = self._load.max_response_bytes
-        return encoding.encode(self._indexes[row], result, self._requests[row], limit)
+            self._paused[incoming.request.id] = (result, incoming)
+            return wire.Reply(incoming.index, 200, final=False, paused=True)
+        return encoding.encode(incoming.index, result, incoming, self._load.max_response_bytes)
 
     def _send_parts(
         self, results: Sequence[Any], request_ids: Mapping[int, str], status: int, phrase: str
     ) -> None:
         # By id, as envelopes and micro-batches number the requests in their own way.
-        parts = [self._encode(self._row_of[each], results[at]) for at, each in request_ids.items()]
+        by_id = {incoming.request.id: incoming for incoming in self._requests}
+        parts = [self._encode(by_id[each], results[at]) for at, each in request_ids.items()]
         for part in parts:
             part.final = False
             if part.status == 200 and isinstance(status, int) and 200 < status <= 599:
                 part.status = int(status)
+            if part.status in (204, 304):  # These can have no body, and so no stream.
+                part.status = 200
         self.active_at = time.perf_counter()
-        self._send(wire.Parts(self._batch_id, parts))
+        self._send(wire.Parts(self._batch.id, parts))
 
 
 def _check_results(results: Any, expected: int) -> None:

@@ -14,23 +14,26 @@ from mserve_handlers.errors import PredictionException
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
-_FRAMING_HEADERS = {"connection", "content-length", "transfer-encoding"}
+_SERVERS_HEADERS = {"connection", "content-length", "transfer-encoding", "date", "x-request-id"}
+_TEXT = {"Content-Type": "text/plain; charset=utf-8"}
+_BINARY = {"Content-Type": "application/octet-stream"}
+_JSON = {"Content-Type": "application/json"}
 
 
 def encode(index: int, result: Any, request: RequestProcessor, max_bytes: int) -> Reply:
     """Never raises: a result that cannot be sent fails its own request and no other."""
     try:
-        if isinstance(result, PredictionException):
-            raise result
-        body, content_type = _serialise(result)
+        body, headers = _serialise(result)
         if len(body) > max_bytes:
             raise PredictionException(
                 f"The reply is {len(body):,} bytes, over the limit of {max_bytes:,}. "
                 "Raise max_response_size in config.properties."
             )
+        if not request.has_reply_settings():
+            return Reply(index, 200, body, headers)
         status = _checked_status(request.get_response_status_code())
         reason = _checked_text("status phrase", request.get_response_status_phrase() or "")
-        return Reply(index, status, body, _checked_headers(request, content_type), reason)
+        return Reply(index, status, body, _checked_headers(request, headers), reason)
     except PredictionException as error:
         return refusal(index, error)
 
@@ -46,18 +49,22 @@ def failure(index: int, status: int, message: str) -> Reply:
     return Reply(index, status, error=message.encode(errors="backslashreplace").decode())
 
 
-def _serialise(result: Any) -> tuple[bytes, str]:
+def _serialise(result: Any) -> tuple[bytes, dict[str, str]]:
     try:
         if isinstance(result, str):
-            return result.encode(), "text/plain; charset=utf-8"
-        if isinstance(result, bytes | bytearray):
-            return bytes(result), "application/octet-stream"
+            return result.encode(), _TEXT
+        if isinstance(result, (bytes, bytearray)):
+            return bytes(result), _BINARY
+        if isinstance(result, PredictionException):
+            raise result
         if (torch := sys.modules.get("torch")) and isinstance(result, torch.Tensor):
             saved = io.BytesIO()
             # A row of a batch is a view, and saving it would send the other callers' rows too.
             torch.save(result.detach().clone(), saved)
-            return saved.getvalue(), "application/octet-stream"
-        return _to_json(result), "application/json"
+            return saved.getvalue(), _BINARY
+        return _to_json(result), _JSON
+    except PredictionException:
+        raise
     except Exception as error:
         raise PredictionException(
             f"Unsupported model output data type. {error}. "
@@ -90,12 +97,12 @@ def _checked_status(status: Any) -> int:
     return int(status)
 
 
-def _checked_headers(request: RequestProcessor, content_type: str) -> dict[str, str]:
-    headers = {"Content-Type": content_type}
+def _checked_headers(request: RequestProcessor, usual: dict[str, str]) -> dict[str, str]:
+    headers = dict(usual)
     for name, value in request.get_response_headers().items():
         if not (isinstance(name, str) and _HEADER_NAME.fullmatch(name)):
             raise PredictionException(f"The handler set a header with the invalid name {name!r}.")
-        if name.lower() not in _FRAMING_HEADERS:
+        if name.lower() not in _SERVERS_HEADERS:
             spelling = "Content-Type" if name.lower() == "content-type" else name
             headers[spelling] = _checked_text(f"header {name}", str(value))
     return headers

@@ -4,6 +4,7 @@ import queue
 import signal
 import socket
 import ssl
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -190,6 +191,7 @@ def test_a_chosen_port_that_is_taken_stops_the_start(server, taken_port):
 
 def test_a_default_port_that_is_taken_is_only_a_warning(taken_port, caplog):
     class Core:
+        recorder = SimpleNamespace(before_reading=[], replied=lambda statuses: None)
         settings = Settings(grpc_inference_port=taken_port, grpc_management_port=taken_port)
 
     assert asyncio.run(Listeners(Core(), None).open()) == {}

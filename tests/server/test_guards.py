@@ -10,6 +10,8 @@ import psutil
 import pytest
 import requests
 
+from mserve.api.inflate import inflate
+from mserve.errors import BadRequest, TooLarge
 from tests.support.server import eventually
 
 
@@ -44,19 +46,26 @@ def test_size_limits_name_the_size_the_limit_and_the_setting(new_server, handler
 def test_bad_bodies_fail_alone(server, puppet):
     server.start(puppet())
     workers = server.pids("m")
-    as_json, zipped = {"Content-Type": "application/json"}, {"Content-Encoding": "gzip"}
+    as_json = {"Content-Type": "application/json"}
     for body, headers, status, words in [
-        (b'{"do": "cut', as_json, 400, "not valid application/json"),
+        (b'{"do": "cut', as_json, 400, "not valid JSON"),
         (b"[" * 1_000_000, as_json, 400, "nested too deeply"),
-        (b"\xff\xfe", {"Content-Type": "text/plain"}, 400, "not valid text/plain"),
+        (b"\xff\xfe", {"Content-Type": "text/plain"}, 400, "not valid UTF-8"),
         (b"--a\r\n", {"Content-Type": "multipart/form-data; boundary=a"}, 400, "multipart"),
-        (gzip.compress(bytes(100 << 20)), zipped, 413, "max_request_size"),
         (iter([bytes(1 << 20)] * 8), {}, 413, "max_request_size"),
-        (b"not gzip", zipped, 400, "gzip"),
     ]:
         reply = server.predict("m", data=body, headers=headers)
         assert (reply.status_code, words in reply.text) == (status, True), reply.text
     assert server.pids("m") == workers
+
+
+def test_inflating_is_bounded_and_checked():
+    assert inflate(gzip.compress(b"text"), "GZip", 4) == b"text"
+    with pytest.raises(TooLarge):
+        inflate(gzip.compress(bytes(100 << 20)), "gzip", 1 << 20)
+    for body in (b"not gzip", gzip.compress(b"text")[:-5]):
+        with pytest.raises(BadRequest, match="gzip"):
+            inflate(body, "gzip", 100)
 
 
 def test_oversized_body_is_refused_before_it_is_sent(server, puppet):

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from mserve.supervision.cores import usable_cores
+from mserve.supervision.machine import usable_cores
 from tests.support.server import eventually
 
 

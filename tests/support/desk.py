@@ -38,7 +38,7 @@ class Desk:
         self.now = 0.0
         self.outcomes = {}
         self.settings = ModelSettings(**settings)
-        self.dispatcher = Dispatcher("m", self.settings, max_queue_bytes, "end", lambda job: None)
+        self.dispatcher = Dispatcher("m", self.settings, max_queue_bytes, "end")
         self.workers = []
         self._ids = itertools.count()
         for _ in range(workers):

@@ -78,12 +78,13 @@ class Server:
 
     def model(self, name, handler, *files, **config):
         """Put a model's folder in the store: a handler file, other files and model-config.yaml."""
+        fixed_size = {"maxWorkers": config.get("minWorkers", 1)}
         folder = self.store / name
         folder.mkdir(exist_ok=True)
         (folder / "handler.py").write_bytes(Path(handler).read_bytes())
         for file in map(Path, files):
             (folder / file.name).write_bytes(file.read_bytes())
-        (folder / "model-config.yaml").write_text(json.dumps(config))
+        (folder / "model-config.yaml").write_text(json.dumps(fixed_size | config))
         return name
 
     def run(self, *command, **options):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from urllib3 import encode_multipart_formdata
 
 from mserve import wire
-from mserve.worker.decoding import Decoding, decode
+from mserve.worker.decoding import Decoding, Incoming
 from mserve.worker.encoding import encode
 from mserve_handlers.context import RequestProcessor
 from mserve_handlers.errors import PredictionException
@@ -19,7 +19,7 @@ forms = st.dictionaries(st.text("abé &=", min_size=1).filter(str.strip), st.bin
 
 def row_of(body, content_type):
     request = wire.Request("id", bytearray(body), content_type)
-    return decode(request, wire.Kind.PREDICT, Decoding.TYPED).row
+    return Incoming(0, request, wire.Kind.PREDICT, Decoding.TYPED).row
 
 
 @given(forms)

@@ -2,16 +2,15 @@
 
 import asyncio
 import functools
-import logging
 import time
 from collections.abc import Awaitable, Sequence
-from types import SimpleNamespace
 from typing import Any
 from urllib.parse import unquote
 
 import grpc
 
 from mserve.api.access_log import AccessLog
+from mserve.api.exchange import own_fault
 from mserve.api.grpc.call import Call, ClientLeft, Context
 from mserve.api.grpc.codes import details_of
 from mserve.api.grpc.method import Method
@@ -21,14 +20,14 @@ from mserve.api.keys import Keys
 from mserve.errors import ServeError
 from mserve.models.service import Service
 
-log = logging.getLogger(__name__)
-
 
 class Gate:
     def __init__(self, service: Service, keys: Keys | None) -> None:
         self._service = service
         self._keys = keys
-        self._access_log = AccessLog(as_json=service.settings.log_format == "json")
+        self._access_log = AccessLog(
+            service.recorder, as_json=service.settings.log_format == "json"
+        )
         self._streams: set[RequestStream] = set()
 
     def handlers_for(self, methods: Sequence[Method]) -> list[grpc.GenericRpcHandler]:
@@ -128,18 +127,15 @@ class Gate:
         except ServeError as error:
             # A new one, since a traceback would keep the request in memory.
             outcome = type(error)(str(error), error.status)
-        except Exception as error:
-            log.exception("Request %s met a fault in mserve itself.", call.id)
-            fault = f"mserve itself failed, with {type(error).__name__}. The log has the details."
-            outcome = ServeError(fault)
+        except Exception:
+            outcome = own_fault(call.id)
         self._record(method, call, outcome.status if isinstance(outcome, ServeError) else 200)
         return outcome
 
     def _record(self, method: Method, call: Call, status: int) -> None:
-        if status != ClientLeft.status:
-            self._service.recorder.replied(status)
-        request = _as_http(call.context.peer(), method.service, method.name)
-        self._access_log.add(request, status, time.monotonic() - call.began, call.id)
+        target = f"{method.service}/{method.name}"
+        opening = self._access_log.opening(_address(call.context.peer()), "gRPC", target, (2, 0))
+        self._access_log.add(opening, status, time.monotonic() - call.began, call.id)
 
 
 async def _abort(method: Method, call: Call, error: ServeError) -> None:
@@ -148,10 +144,7 @@ async def _abort(method: Method, call: Call, error: ServeError) -> None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _as_http(peer: str, service: str, method: str) -> Any:
-    """What the access log reads from an HTTP request. `peer` is like ipv4:127.0.0.1:5000."""
+def _address(peer: str) -> tuple[str, str]:
+    """`peer` is like ipv4:127.0.0.1:5000."""
     host, _, port = unquote(peer).partition(":")[2].rpartition(":")
-    protocol = SimpleNamespace(peername=(host.strip("[]"), port))
-    return SimpleNamespace(
-        protocol=protocol, method="gRPC", raw_path=f"{service}/{method}", version=(2, 0)
-    )
+    return host.strip("[]"), port

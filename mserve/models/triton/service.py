@@ -45,11 +45,16 @@ async def stream(
 
 def _answer(model: Model, request: InferRequest, request_id: str, version: str | None) -> Answer:
     _signature(model)
+    return Answer(
+        model, Request(request_id, encode(request), messages.CONTENT_TYPE), asked_version=version
+    )
+
+
+def encode(request: InferRequest) -> bytes:
     try:
-        body = messages.encode(request)
+        return messages.encode(request)
     except OverflowError as error:
         raise BadRequest("A size or a parameter does not fit in 64 bits.") from error
-    return Answer(model, Request(request_id, body, messages.CONTENT_TYPE), asked_version=version)
 
 
 def _signature(model: Model) -> Signature:
@@ -96,7 +101,7 @@ def obstacle(registry: Registry, model: Model, above: tuple[Model, ...] = ()) ->
         return str(model.pool.load_failure)
     if model.state is ModelState.STOPPED:
         return "It has been scaled to no workers."
-    if model.state is ModelState.LOADING and model.is_cold:
+    if model.state is ModelState.LOADING and not model.is_warm:
         return "It is loading."
     return steps_obstacle(registry, model, above)
 
