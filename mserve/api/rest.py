@@ -2,7 +2,17 @@
 
 import asyncio
 
-from mserve.api import health, inference, management, metrics, open_inference, openai, workflows
+from mserve.api import (
+    dashboard,
+    health,
+    inference,
+    management,
+    metrics,
+    open_inference,
+    openai,
+    status,
+    workflows,
+)
 from mserve.api.access_log import AccessLog
 from mserve.api.keys import Keys
 from mserve.api.listener import Listener
@@ -37,6 +47,7 @@ class RestApi:
             "management": [*management.routes(self._keys), *workflows.MANAGEMENT_ROUTES],
             **({"metrics": metrics.ROUTES} if settings.enable_metrics_api else {}),
         }
+        apis["management"] += [*status.routes(self._keys), *dashboard.ROUTES]
         wanted: dict[str, Address] = {api: getattr(settings, f"{api}_address") for api in apis}
         tls = None
         if any(address.scheme == "https" for address in wanted.values()):
