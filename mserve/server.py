@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mserve import instances
+from mserve.allocator import reuse_freed_memory
 from mserve.api.grpc.api import GrpcApi
 from mserve.api.keys import Keys
 from mserve.api.rest import RestApi
@@ -51,6 +52,7 @@ async def serve(launch: Launch, on_started: Callable[[Started], None]) -> None:
     config, settings = launch.config, launch.config.settings
     stop = _stop_on_signal()
     _allow_many_connections()
+    reuse_freed_memory()
     for warning in config.warnings:
         log.warning("%s", warning)
     wanted = wanted_models(settings, config.saved, named_by_flag=launch.models_named_by_flag)

@@ -1,9 +1,8 @@
-"""What the frontend, templates and workers say to each other, as length-prefixed msgpack frames."""
+"""What the frontend, templates and workers say to each other. See `mserve.frames` for how."""
 
 import enum
-import struct
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -33,6 +32,7 @@ class Request(msgspec.Struct, array_like=True, gc=False):
     headers: Sequence[tuple[bytes, bytes]] = ()
     fields: dict[str, Body] | None = None  # Named inputs beside or in place of the body.
     url_path: str = ""
+    body_sent_apart: bool = False
 
 
 class Reply(msgspec.Struct, array_like=True, gc=False):
@@ -170,42 +170,3 @@ class Exited(Message):
 ToWorker = Load | Batch | Cancel | Abandon | SetThreads
 FromWorker = Ready | Dying | Parts | Done
 FromTemplate = Forked | Exited
-
-_LENGTH = struct.Struct("<Q")
-_encoder = msgspec.msgpack.Encoder()
-
-M = TypeVar("M")
-
-
-def append_frame(frames: bytearray, message: Message) -> None:
-    start = len(frames)
-    _encoder.encode_into(message, frames, start + _LENGTH.size)
-    _LENGTH.pack_into(frames, start, len(frames) - start - _LENGTH.size)
-
-
-def frame(message: Message) -> bytearray:
-    frames = bytearray()
-    append_frame(frames, message)
-    return frames
-
-
-class FrameReader(Generic[M]):
-    """Turns a stream of bytes, cut anywhere, back into messages of the given types."""
-
-    def __init__(self, types: Any) -> None:
-        self._decoder: msgspec.msgpack.Decoder[M] = msgspec.msgpack.Decoder(types)
-        self._pending = bytearray()
-
-    def feed(self, data: bytes | memoryview) -> list[M]:
-        self._pending += data
-        messages = []
-        start = 0
-        with memoryview(self._pending) as pending:
-            while (body := start + _LENGTH.size) <= len(pending):
-                end = body + _LENGTH.unpack_from(pending, start)[0]
-                if end > len(pending):
-                    break
-                messages.append(self._decoder.decode(pending[body:end]))
-                start = end
-        del self._pending[:start]
-        return messages

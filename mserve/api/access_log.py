@@ -12,6 +12,7 @@ log = logging.getLogger("mserve.access")
 
 CLIENT_LEFT = 499  # As nginx logs it.
 _FLUSH_S = 0.05
+_FLUSH_ENTRIES = 512  # Any more, and writing them would show in the latency of requests.
 
 
 class AccessLog:
@@ -34,9 +35,13 @@ class AccessLog:
         return f'/{client} "{method} {target} HTTP/{version[0]}.{version[1]}"'
 
     def add(self, opening: str, status: int, seconds: float, request_id: str) -> None:
-        if not self._entries:
-            asyncio.get_running_loop().call_later(_FLUSH_S, self.flush)
-        self._entries.append((opening, status, seconds, request_id))
+        entries = self._entries
+        entries.append((opening, status, seconds, request_id))
+        if len(entries) == 1:
+            self._timer = asyncio.get_running_loop().call_later(_FLUSH_S, self.flush)
+        elif len(entries) == _FLUSH_ENTRIES:
+            self._timer.cancel()
+            self.flush()
 
     def flush(self) -> None:
         entries, self._entries = self._entries, []

@@ -55,6 +55,7 @@ class ExpressLane(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        self._write = self.transport.write
         self._lanes.add(self)
         self._stall = self._loop.call_later(self._settings.client_timeout_s, transport.close)
 
@@ -145,7 +146,7 @@ class ExpressLane(asyncio.Protocol):
             outcome = error_reply(outcome, self._head.target, self._model)
         elif self._finish:
             self._finish(outcome)
-        self.transport.writelines(self._site.writer.response(outcome, job))
+        self._write(self._site.writer.response(outcome, job))
         if outcome.final:
             return self._end(job, outcome.status)
         self._is_streaming, self._status = True, outcome.status
@@ -186,7 +187,7 @@ class ExpressLane(asyncio.Protocol):
         self._unread, self._missing_bytes = [], 0
         job = Job(Request(new_request_id()), self._on_outcome, time.monotonic())
         reply = error_reply(stalled(self._settings), self._head.target)
-        self.transport.writelines(self._site.writer.response(reply, job))
+        self._write(self._site.writer.response(reply, job))
         self.transport.close()
         self._log(job, reply.status)
 

@@ -24,7 +24,6 @@ _HEAD = re.compile(
 _NOT_PLAIN = {"transfer-encoding", "content-encoding", "expect", "upgrade", "x-server-timing"}
 _NOT_PLAIN |= {"proxy-connection", "sec-websocket-key1"}
 _WITHOUT_A_BODY = (204, 304)
-_JOINED_BYTES = 1 << 14  # A larger body is not worth copying to save a buffer.
 
 
 class Head(msgspec.Struct, gc=False):
@@ -89,7 +88,7 @@ class ResponseWriter:
         self._made_for = Reply(0, 0)
         self._stale_at = 0.0
 
-    def response(self, reply: Reply, job: Job) -> tuple[bytes, ...]:
+    def response(self, reply: Reply, job: Job) -> bytes:
         """A whole response or, if the reply is a part, the start of a chunked one."""
         last = self._made_for
         if (
@@ -102,12 +101,10 @@ class ResponseWriter:
         start, request_id, body = self._start, job.request.id.encode(), reply.body
         if not reply.final:
             framing = _lines({**STREAM_HEADERS, "Transfer-Encoding": "chunked"}).encode()
-            return (b"%b%b\r\n%b\r\n%b" % (start, request_id, framing, chunk(reply)),)
+            return b"%b%b\r\n%b\r\n%b" % (start, request_id, framing, chunk(reply))
         if reply.status in _WITHOUT_A_BODY:
-            return (b"%b%b\r\n\r\n" % (start, request_id),)
-        if len(body) < _JOINED_BYTES:
-            return (b"%b%b\r\nContent-Length: %d\r\n\r\n%b" % (start, request_id, len(body), body),)
-        return (b"%b%b\r\nContent-Length: %d\r\n\r\n" % (start, request_id, len(body)), body)
+            return b"%b%b\r\n\r\n" % (start, request_id)
+        return b"%b%b\r\nContent-Length: %d\r\n\r\n%b" % (start, request_id, len(body), body)
 
     def _make_start(self, reply: Reply, now: float) -> None:
         headers = {**self._standard_headers, **reply.headers, "Date": _date(int(time.time()))}

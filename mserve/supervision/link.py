@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
 
-from mserve import wire
+from mserve import frames, wire
 
 # The default would split a large body into many small writes, each with a wake-up of its own.
 _SOCKET_BUFFER_BYTES = 4 << 20
@@ -19,8 +19,9 @@ class Link(asyncio.Protocol, Generic[M]):
     def __init__(self, incoming: Any, on_message: Callable[[M], None]) -> None:
         self._loop = asyncio.get_running_loop()
         self._on_message = on_message
-        self._frames = wire.FrameReader[M](incoming)
-        self._outgoing = bytearray()
+        self._frames = frames.FrameReader[M](incoming)
+        self._outgoing = frames.FrameWriter()
+        self._has_outgoing = False
         self._transport: asyncio.Transport | None = None
         self._socket, self.far_end = socket.socketpair()
         for end in (self._socket, self.far_end):
@@ -31,12 +32,11 @@ class Link(asyncio.Protocol, Generic[M]):
         await self._loop.create_unix_connection(lambda: self, sock=self._socket)
 
     def send(self, message: wire.Message) -> None:
-        if self.closed.done():
-            return
         # Whatever one turn of the event loop sends leaves in one write (benchmark: `echo`).
-        if not self._outgoing:
+        if not self._has_outgoing:
+            self._has_outgoing = True
             self._loop.call_soon(self._flush)
-        wire.append_frame(self._outgoing, message)
+        self._outgoing.add(message)
 
     def hang_up(self) -> None:
         """Tell the worker to exit."""
@@ -70,6 +70,7 @@ class Link(asyncio.Protocol, Generic[M]):
         self.closed.set_result(None)
 
     def _flush(self) -> None:
-        if self._outgoing and self._transport and not self._transport.is_closing():
-            self._transport.write(self._outgoing)
-            self._outgoing = bytearray()
+        if self._has_outgoing and (self._transport or self.closed.done()):
+            self._has_outgoing, pieces = False, self._outgoing.take()
+            if self._transport and not self._transport.is_closing():
+                self._transport.writelines(pieces)

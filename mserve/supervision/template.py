@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from mserve import wire
+from mserve import frames, wire
 from mserve.supervision.output import OutputPipe
 
 _EXIT_GRACE_S = 1.0
@@ -60,7 +60,7 @@ class Template:
     def __init__(self, runtime: Runtime, environment: Mapping[str, str]) -> None:
         self.alive = True
         self._loop = asyncio.get_running_loop()
-        self._frames = wire.FrameReader[wire.FromTemplate](wire.FromTemplate)
+        self._frames = frames.FrameReader[wire.FromTemplate](wire.FromTemplate)
         self._requested: deque[Child] = deque()
         self._children: dict[int, Child] = {}
         self._socket, theirs = socket.socketpair()

@@ -1,14 +1,11 @@
 """The worker's end of a socket to the frontend."""
 
-import mmap
 import socket
 import threading
 from collections import deque
 from typing import Any, Generic, TypeVar
 
-from mserve import wire
-
-_READ_BYTES = 1 << 20
+from mserve import frames, wire
 
 
 M = TypeVar("M")
@@ -19,8 +16,8 @@ class Channel(Generic[M]):
         self._socket = socket.socket(fileno=fd)
         self._socket.setblocking(True)
         self._socket.set_inheritable(False)
-        self._buffer = memoryview(mmap.mmap(-1, _READ_BYTES, mmap.MAP_PRIVATE))  # Free until used.
-        self._frames = wire.FrameReader[M](incoming)
+        self._buffer = memoryview(bytearray(frames.LARGE_BYTES))
+        self._frames = frames.FrameReader[M](incoming)
         self._received: deque[M] = deque()
         self._sending = threading.Lock()  # Handlers stream from their own threads.
 
@@ -30,16 +27,20 @@ class Channel(Generic[M]):
 
     def peek(self) -> M | None:
         while not self._received:
+            unfilled = self._frames.unfilled
             try:
-                count = self._socket.recv_into(self._buffer)
+                count = self._socket.recv_into(unfilled or self._buffer)
             except ConnectionResetError:
                 count = 0
             if not count:
                 return None
-            self._received.extend(self._frames.feed(self._buffer[:count]))
+            if unfilled:
+                self._frames.filled(count)
+            else:
+                self._received.extend(self._frames.feed(self._buffer[:count]))
         return self._received[0]
 
     def send(self, message: wire.Message) -> None:
-        frame = wire.frame(message)
+        frame = frames.frame(message)
         with self._sending:
             self._socket.sendall(frame)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from mserve import wire
+from mserve.allocator import reuse_freed_memory
 from mserve.black_box import BlackBoxWriter
 from mserve.worker.call import WorkerBroken
 from mserve.worker.calls import Caller
@@ -78,6 +79,7 @@ def work(channel: Channel[wire.ToWorker], caller: Caller | None, black_box: Blac
         known = error.diagnosis if isinstance(error, WorkerBroken) else None
         channel.send(wire.Dying(known or diagnose(error, Path(load.model_dir))))
         return 1
+    reuse_freed_memory()  # Not sooner, or what loading frees would stay with the process.
     channel.send(wire.Ready(frozenset(name for name in list(sys.modules) if "." not in name)))
 
     def act_on(message: wire.ToWorker) -> None:

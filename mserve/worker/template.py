@@ -14,7 +14,7 @@ import signal
 import socket
 import sys
 
-from mserve import wire
+from mserve import frames, wire
 from mserve.black_box import DUMP_SIGNAL
 from mserve.worker.main import WORKER_FDS, run_worker
 
@@ -84,7 +84,7 @@ def _serve(control: socket.socket, workers: set[int]) -> None:
                 return
             pid = _fork_worker(fds, (control, woken, wake))
             workers.add(pid)
-            control.sendall(wire.frame(wire.Forked(pid)))
+            control.sendall(frames.frame(wire.Forked(pid)))
 
 
 def _fork_worker(fds: list[int], not_inherited: tuple[socket.socket, ...]) -> int:
@@ -110,7 +110,7 @@ def _reap(control: socket.socket, workers: set[int]) -> None:
         if reaped:
             workers.remove(pid)
             _kill_group(pid)  # Whatever the handler started goes with it.
-            control.sendall(wire.frame(wire.Exited(pid, os.waitstatus_to_exitcode(status))))
+            control.sendall(frames.frame(wire.Exited(pid, os.waitstatus_to_exitcode(status))))
 
 
 def _kill_group(pid: int) -> None:

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from urllib3 import encode_multipart_formdata
 
-from mserve import wire
+from mserve import frames, wire
 from mserve.worker.decoding import Decoding, Incoming
 from mserve.worker.encoding import encode
 from mserve_handlers.context import RequestProcessor
@@ -55,5 +55,5 @@ def test_whatever_a_handler_sets_or_returns_can_be_sent(result, name, value, sta
         request.add_response_property(name, value)
     request.report_status(200 if status is None else status, value)
     reply = encode(0, result, request, max_bytes=1000)
-    assert wire.frame(wire.Done(1, [reply], 0.0))
+    assert frames.frame(wire.Done(1, [reply], 0.0))
     assert not any(set(text) & {"\r", "\n"} for text in [*reply.headers.values(), reply.reason])

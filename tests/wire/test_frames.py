@@ -3,12 +3,12 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mserve import wire
+from mserve import frames, wire
 
 requests = st.builds(
     wire.Request,
     id=st.text(),
-    body=st.none() | st.binary(max_size=300),
+    body=st.none() | st.binary(max_size=300) | st.binary(min_size=1).map(lambda b: b * 40_000),
     content_type=st.text(),
     headers=st.lists(st.tuples(st.binary(), st.binary()), max_size=3),
     fields=st.none() | st.dictionaries(st.text(), st.binary(), max_size=3),
@@ -18,17 +18,21 @@ batches = st.builds(
 )
 
 
-@given(st.lists(batches, max_size=5), st.lists(st.integers(0, 3000), max_size=20))
+@given(
+    st.lists(batches, max_size=5),
+    st.lists(st.integers(0, 3000) | st.integers(0, 300_000), max_size=20),
+)
 def test_messages_survive_being_cut_anywhere(messages, cuts):
-    stream = bytearray()
+    writer = frames.FrameWriter()
     for message in messages:
-        wire.append_frame(stream, message)
-    reader = wire.FrameReader(wire.ToWorker)
+        writer.add(message)
+    stream = b"".join(writer.take())
+    reader = frames.FrameReader(wire.ToWorker)
     pieces = itertools.pairwise([0, *sorted(cuts), None])
     assert [m for start, end in pieces for m in reader.feed(bytes(stream[start:end]))] == messages
 
 
 def test_bodies_arrive_as_the_bytearrays_that_handlers_expect():
     batch = wire.Batch(1, wire.Kind.PREDICT, [wire.Request("a", b"body", fields={"f": b"field"})])
-    (request,) = wire.FrameReader(wire.ToWorker).feed(wire.frame(batch))[0].requests
+    (request,) = frames.FrameReader(wire.ToWorker).feed(frames.frame(batch))[0].requests
     assert type(request.body) is type(request.fields["f"]) is bytearray

@@ -1,0 +1,106 @@
+"""Messages on a stream socket, as length-prefixed msgpack.
+
+A large request body travels ahead of its batch, as a raw frame. It is then never encoded, and the
+worker receives it straight into the bytearray that the handler gets (benchmark: `echo-1mb`).
+"""
+
+import struct
+from collections import deque
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from mserve.wire import Batch, Message, Request
+
+LARGE_BYTES = 1 << 16
+
+_LENGTH = struct.Struct("<q")  # Negative for a raw frame.
+_encode_into = msgspec.msgpack.Encoder().encode_into
+
+M = TypeVar("M")
+
+
+def frame(message: Message, frames: bytearray | None = None) -> bytearray:
+    """The message, appended to `frames` if they are given."""
+    frames = bytearray() if frames is None else frames
+    start = len(frames)
+    _encode_into(message, frames, start + _LENGTH.size)
+    _LENGTH.pack_into(frames, start, len(frames) - start - _LENGTH.size)
+    return frames
+
+
+class FrameWriter:
+    """Gathers messages for one write."""
+
+    def __init__(self) -> None:
+        self._earlier: list[bytes | bytearray] = []
+        self._frames = bytearray()
+
+    def add(self, message: Message) -> None:
+        if type(message) is Batch:
+            for request in message.requests:
+                if request.body and len(request.body) >= LARGE_BYTES:
+                    message = Batch(message.id, message.kind, [*map(self._apart, message.requests)])
+                    break
+        frame(message, self._frames)
+
+    def take(self) -> list[bytes | bytearray]:
+        pieces = [*self._earlier, self._frames]
+        self._earlier, self._frames = [], bytearray()
+        return pieces
+
+    def _apart(self, request: Request) -> Request:
+        if not request.body or len(request.body) < LARGE_BYTES:
+            return request
+        self._earlier += (self._frames + _LENGTH.pack(-len(request.body)), request.body)
+        self._frames = bytearray()
+        return msgspec.structs.replace(request, body=None, body_sent_apart=True)
+
+
+class FrameReader(Generic[M]):
+    """Turns a stream of bytes, cut anywhere, back into messages of the given types."""
+
+    def __init__(self, types: Any) -> None:
+        # The part of a large body that is still to come. Fill it through `feed`, or else directly.
+        self.unfilled = memoryview(b"")
+        self._decode = msgspec.msgpack.Decoder(types).decode
+        self._pending = bytearray()
+        self._bodies: deque[bytearray] = deque()
+
+    def feed(self, data: bytes | memoryview) -> list[M]:
+        if self.unfilled:
+            data = memoryview(data)[self._fill(memoryview(data)) :]
+        self._pending += data
+        messages = []
+        start, size = 0, len(self._pending)
+        with memoryview(self._pending) as pending:
+            while (body := start + _LENGTH.size) <= size:
+                (length,) = _LENGTH.unpack_from(pending, start)
+                if length < 0:
+                    self._bodies.append(bytearray(-length))
+                    self.unfilled = memoryview(self._bodies[-1])
+                    start = body + self._fill(pending[body:])
+                    continue
+                if body + length > size:
+                    break
+                start = body + length
+                messages.append(self._decode(pending[body:start]))
+                if self._bodies:
+                    self._reunite(messages[-1])
+        del self._pending[:start]
+        return messages
+
+    def filled(self, count: int) -> None:
+        # No view may be left on a finished body, as the handler could then not resize it.
+        self.unfilled = self.unfilled[count:] if count < len(self.unfilled) else memoryview(b"")
+
+    def _fill(self, data: memoryview) -> int:
+        count = min(len(data), len(self.unfilled))
+        self.unfilled[:count] = data[:count]
+        self.filled(count)
+        return count
+
+    def _reunite(self, batch: Batch) -> None:
+        for request in batch.requests:
+            if request.body_sent_apart:
+                request.body, request.body_sent_apart = self._bodies.popleft(), False
