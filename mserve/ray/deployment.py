@@ -2,13 +2,13 @@
 
 import logging
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import ray
 from ray import serve
 from ray._private.state import available_resources_per_node, total_resources_per_node
-from ray.serve.config import RequestRouterConfig
 
 from mserve.errors import ConfigError, ServeError
 from mserve.ray.depot import find_depot, open_depot
@@ -37,10 +37,10 @@ def build(args: dict[str, Any]) -> serve.Application:
     return application(options)
 
 
-def deploy(options: Options, route_prefix: str = "/") -> None:
-    """Returns once the replicas are serving. Deploying a name again replaces its replicas."""
+def deploy(options: Options, route_prefix: str = "/") -> str:
+    """Returns its URL, once the replicas serve. Deploying a name again replaces its replicas."""
     recipe = _stock(options)
-    if (room := _room(options, total_resources_per_node())) < options.replicas:
+    if (room := _room(options, total_resources_per_node)) < options.replicas:
         log.warning(
             "The cluster has room for %d replicas with %g CPUs and %g GPUs each, not %d. "
             "Waiting for more nodes; to go on without them, ask for less.",
@@ -48,9 +48,13 @@ def deploy(options: Options, route_prefix: str = "/") -> None:
         )
     try:
         serve.run(_bind(recipe, options), name=options.name, route_prefix=route_prefix)
-    except RuntimeError as error:
-        raise ServeError(f"{options.name} could not be deployed. {_cause(error)}") from error
+    except (RuntimeError, ValueError) as error:
+        cause = _cause(options.name, error)
+        raise ServeError(f"{options.name} could not be deployed. {cause}") from error
     ray.get(find_depot(options.name).keep_only.remote(recipe.cargo.digests))
+    client = serve.context._get_global_client()
+    assert client
+    return f"{client.root_url}{route_prefix.rstrip('/')}"
 
 
 def keys(name: str = DEFAULT_NAME) -> dict[str, str]:
@@ -100,29 +104,33 @@ def _bind(recipe: Recipe, options: Options) -> serve.Application:
         # Ray's default of five would starve batches. With this many, no queue ever overflows.
         max_ongoing_requests=settings.job_queue_size,
         max_queued_requests=settings.job_queue_size,
-        request_router_config=RequestRouterConfig(request_router_class=ShorterQueue),
+        request_router_config={"request_router_class": ShorterQueue},
         graceful_shutdown_timeout_s=math.ceil(settings.shutdown_timeout_s) + 5,
         graceful_shutdown_wait_loop_s=0.5,
         health_check_period_s=_HEALTH_CHECK_PERIOD_S,
         max_constructor_retry_count=_ATTEMPTS,
         # Rounded up to one replica, which starts before an old one stops. With no room for it, a
         # redeployment would wait for ever.
-        max_surge_percent=1 if _room(options, available_resources_per_node()) else 0,
+        max_surge_percent=1 if _room(options, available_resources_per_node) else 0,
         **scaling,
     )
-    return deployment.bind(recipe)
+    bound: serve.Application = deployment.bind(recipe)
+    return bound
 
 
-def _room(options: Options, nodes: dict[str, dict[str, float]]) -> int:
+def _room(options: Options, by_node: Callable[[], dict[str, dict[str, float]]]) -> int:
     """How many replicas fit in these resources."""
     needs = {"CPU": options.cpus} | ({"GPU": options.gpus} if options.gpus else {})
     return sum(
         int(min(node.get(kind, 0) / amount for kind, amount in needs.items()))
-        for node in nodes.values()
+        for node in by_node().values()
     )
 
 
-def _cause(error: RuntimeError) -> str:
-    """Our own message if Ray's traceback ends with one, and otherwise all that Ray said."""
-    _, ours, rest = str(error).rpartition("\nmserve.errors.")
-    return rest.partition(": ")[2].strip() if ours else str(error)
+def _cause(name: str, error: Exception) -> str:
+    """Our own message if a replica's traceback ends with one, and otherwise all that Ray said."""
+    status = serve.status().applications.get(name)
+    deployments = status.deployments.values() if status else ()
+    said = " ".join([str(error), *(deployment.message for deployment in deployments)])
+    _, ours, rest = said.rpartition("\nmserve.errors.")
+    return rest.partition(": ")[2].strip() if ours else said

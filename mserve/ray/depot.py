@@ -30,7 +30,9 @@ class Depot:
     """Files are named by their digests. All is on disk, so a restart loses nothing."""
 
     def __init__(self, application: str) -> None:
-        session = Path(ray._private.worker.global_worker.node.get_session_dir_path())
+        node = ray._private.worker.global_worker.node
+        assert node
+        session = Path(node.get_session_dir_path())
         self._home = session / f"mserve-{hashlib.sha256(application.encode()).hexdigest()[:16]}"
         self._files = self._home / "files"
         self._home.mkdir(0o700, exist_ok=True)

@@ -1,5 +1,7 @@
 """Copies a server's metrics to Ray's, which label them by replica and are scraped on each node."""
 
+from typing import Any
+
 from prometheus_client.parser import text_string_to_metric_families
 from ray.serve.metrics import Gauge
 
@@ -16,6 +18,6 @@ class MetricsMirror:
                 if not sample.name.startswith("mserve_"):
                     continue
                 if sample.name not in self._gauges:
-                    labels = tuple(sample.labels)
+                    labels: Any = tuple(sample.labels)
                     self._gauges[sample.name] = Gauge(sample.name, family.documentation, labels)
                 self._gauges[sample.name].set(sample.value, sample.labels)
