@@ -61,6 +61,8 @@ async def _reports(client: Client, wanted: ModelName | None) -> AsyncGenerator[J
                 *lines, unfinished = (unfinished + part).split(b"\n")
                 for line in lines:
                     snapshot = _narrow(client.parse(line, "clock"), wanted)
+                    if window and window[0]["clock"] >= snapshot["clock"]:
+                        window.clear()  # Another machine answers now.
                     if window:
                         yield with_rates(window[0], snapshot)
                     window.append(snapshot)

@@ -1,5 +1,6 @@
 """Lays out a status report. All that the server wrote goes through `_text`."""
 
+import shutil
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
@@ -14,6 +15,7 @@ from mserve.logs import printable
 _STATE_STYLES = {"READY": "green", "LOADING": "yellow", "FAILED": "bold red", "SLEEPING": "blue"}
 _NONE = "-"
 _MIB = 1 << 20
+_ROOMY = (100, 24)
 
 
 def render(report: Json, address: str) -> RenderableType:
@@ -101,7 +103,8 @@ def _is_idle(model: Json) -> bool:
 
 
 def _table(*columns: Column | str) -> Table:
-    return Table(*columns, box=None, pad_edge=False, header_style="dim")
+    gap = 2 if shutil.get_terminal_size(_ROOMY).columns >= _ROOMY[0] else 1
+    return Table(*columns, box=None, padding=(0, gap, 0, 0), pad_edge=False, header_style="dim")
 
 
 def _text(value: object, style: str = "") -> Text:

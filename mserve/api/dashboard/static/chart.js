@@ -62,6 +62,7 @@ export class Chart {
       parts.push(svg("text", label, ago ? `${ago} s ago` : "now"));
     }
     for (const [index, [key, , tone]] of [...this.#series.entries()].reverse()) {
+      if (index > 0 && !highest(points, [key])) continue; // A flat red line would only alarm.
       parts.push(svg("g", { class: tone }, ...paths(points, key, x, y, index === 0)));
     }
 

@@ -62,7 +62,7 @@ function drawPixels(heading, grid) {
   cells.forEach((value, index) => image.data.set([...heat(value / most), 255], index * 4));
   const canvas = html("canvas", { width, height, role: "img", "aria-label": "Heat map" });
   canvas.getContext("2d").putImageData(image, 0, 0);
-  const caption = [heading, "Brighter pixels matter more."].filter(Boolean).join(". ");
+  const caption = [heading, "Bright matters most."].filter(Boolean).join(". ");
   return html("figure", {}, canvas, html("figcaption", {}, caption));
 }
 

@@ -8,12 +8,14 @@ import { showGpus, showModels } from "./sidebar.js";
 import { aimAt } from "./try.js";
 
 const RECONNECT_MS = 1000;
+const SILENCE_MS = 5000;
 
 const history = new History();
 const inOrder = new Intl.Collator("en", { numeric: true }).compare;
 let stream = new AbortController();
 let described = ""; // The server sends workers and a traceback for this model alone.
 let latest = null;
+let silence; // A frozen server, or a lost network, does not close the stream.
 
 byId("sign-in").onsubmit = (event) => {
   event.preventDefault();
@@ -36,6 +38,8 @@ async function watch() {
   while (!signal.aborted) {
     try {
       for await (const snapshot of api.snapshots(described, signal)) {
+        clearTimeout(silence);
+        silence = setTimeout(showNoAnswer, SILENCE_MS);
         history.add(snapshot);
         draw((latest = snapshot));
       }
@@ -45,8 +49,7 @@ async function watch() {
         const advice = "That key is wrong, or has expired. `mserve status` renews an expired one.";
         return askForKey(api.hasKey() ? advice : "");
       }
-      showHealth("No answer from the server. Retrying", "FAILED");
-      byId("app").classList.add("stale");
+      showNoAnswer();
     }
     await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
   }
@@ -54,6 +57,7 @@ async function watch() {
 
 function askForKey(reason) {
   api.forgetKey();
+  clearTimeout(silence);
   latest = null;
   for (const id of ["app", "no-models", "sign-out"]) byId(id).hidden = true;
   byId("sign-in").hidden = false;
@@ -89,6 +93,11 @@ function draw(snapshot) {
     described = chosen.name;
     watch();
   }
+}
+
+function showNoAnswer() {
+  showHealth("No answer from the server", "FAILED");
+  byId("app").classList.add("stale");
 }
 
 function showHealth(text, state) {

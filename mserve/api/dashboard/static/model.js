@@ -12,6 +12,13 @@ const COUNTS = {
   restarts: "Restarts",
 };
 
+const SETTINGS = {
+  batchSize: ["Largest batch", format.count],
+  maxBatchDelay: ["Wait for a batch", (ms) => format.seconds(ms / 1e3)],
+  jobQueueSize: ["Longest queue", format.count],
+  responseTimeout: ["Timeout", format.seconds],
+};
+
 const charts = [
   new Chart("Requests a second", format.number, [
     ["rate", "answered", "blue"],
@@ -41,6 +48,7 @@ export function showModel(model, points) {
   if (!model.counts) return;
   showCounts(model.counts);
   showWorkers(model);
+  showSettings(model.description ?? {});
   for (const chart of charts) chart.show(points);
 }
 
@@ -50,11 +58,9 @@ function role({ version, isDefault, trafficShare }) {
 }
 
 function showCounts(counts) {
-  const entries = Object.entries(COUNTS).map(([key, name]) => {
-    const tone = key !== "requests" && counts[key] ? "bad" : "";
-    const value = html("dd", { class: tone, "data-count": key }, format.count(counts[key]));
-    return html("div", {}, html("dt", {}, name), value);
-  });
+  const entries = Object.entries(COUNTS).map(([key, name]) =>
+    entry(name, format.count(counts[key]), key !== "requests" && counts[key] ? "bad" : ""),
+  );
   byId("counts").replaceChildren(...entries);
 }
 
@@ -77,6 +83,16 @@ function showWorkers({ workers, targetWorkers, minWorkers, maxWorkers, descripti
   });
   byId("workers").replaceChildren(...rows);
 }
+
+function showSettings(description) {
+  const entries = Object.entries(SETTINGS)
+    .filter(([key]) => key in description)
+    .map(([key, [name, show]]) => entry(name, show(description[key])));
+  byId("settings").replaceChildren(...entries);
+}
+
+const entry = (name, value, tone = "") =>
+  html("div", {}, html("dt", {}, name), html("dd", { class: tone }, value));
 
 function showFailure(failure) {
   byId("failure").hidden = !failure;
