@@ -81,6 +81,9 @@ def tiny(tmp_path_factory, sentiment_folder):
         }
         torch.manual_seed(0)
         model = auto_class.from_config(AutoConfig.for_model(model_type, **sizes | changes))
+        for name, weight in model.named_parameters():
+            if name.endswith("bias"):  # They start at zero, which would hide one that is dropped.
+                torch.nn.init.normal_(weight, std=0.1)
         folder = tmp_path_factory.mktemp(model_type)
         model.save_pretrained(folder)
         tokenizer.save_pretrained(folder)

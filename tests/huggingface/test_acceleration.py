@@ -177,4 +177,4 @@ def test_the_cuda_kernels_are_called_as_torch_declares_them(monkeypatch, has_fla
     monkeypatch.setattr(attention, "_has_flash", lambda _: has_flash)
     rows = torch.empty(1, 64, 12, 32, device="meta", dtype=torch.float16)
     bounds = torch.empty(9, device="meta", dtype=torch.int32)
-    assert attention._on_cuda(rows, rows, rows, bounds, 512, 0.1, False).shape == rows.shape
+    assert attention._on_cuda(rows, rows, rows, bounds, 512, 0.1).shape == rows.shape

@@ -20,8 +20,31 @@ class Sequences(NamedTuple):
     bounds: Tensor
     # No sequence is longer.
     longest: int
-    # When only each sequence's first token asks, the keys and values of all tokens.
-    keys_and_values: tuple[Tensor, Tensor] | None = None
+
+
+class FirstTokens(NamedTuple):
+    """Takes the place of the mask when only each sequence's first token asks.
+
+    No token's key or value is computed. The query is taken back through the key's weights, and
+    the value's weights are applied after the tokens are averaged, which gives the same result.
+    """
+
+    # The layer's input for all tokens, padded, and which of them are real.
+    hidden: Tensor
+    real: Tensor
+    key: nn.Linear
+    value: nn.Linear
+
+    def attend(self, query: Tensor, scale: float | None) -> Tensor:
+        """Takes (heads, sequences, head size) and gives (sequences, heads, head size)."""
+        heads, _, head_size = query.shape
+        # The key's bias adds the same to each of a query's scores, so softmax ignores it.
+        asking = (query @ self.key.weight.view(heads, head_size, -1)).transpose(0, 1)
+        scores = asking @ self.hidden.mT * (scale or head_size**-0.5)
+        shares = scores.masked_fill(~self.real[:, None], -torch.inf).softmax(-1)
+        averages = (shares @ self.hidden).transpose(0, 1)
+        values = averages @ self.value.weight.view(heads, head_size, -1).mT
+        return values.transpose(0, 1) + self.value.bias.view(heads, head_size)
 
 
 def register() -> None:
@@ -33,49 +56,33 @@ def _attend(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    sequences: Sequences,
+    sequences: Sequences | FirstTokens,
     scaling: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
     """Takes (1, heads, tokens, head size) and gives (1, tokens, heads, head size)."""
+    if isinstance(sequences, FirstTokens):
+        return sequences.attend(query[0], scaling)[None], None
     query, key, value = (tensor.transpose(1, 2) for tensor in (query, key, value))
-    firsts_only = sequences.keys_and_values is not None
-    if sequences.keys_and_values is not None:
-        key, value = (tensor.view(1, -1, *query.shape[2:]) for tensor in sequences.keys_and_values)
-    output = torch.ops.mserve.packed_attention.default(
-        query, key, value, sequences.bounds, sequences.longest, scaling, firsts_only
-    )
-    return output, None
+    return torch.ops.mserve.packed_attention.default(query, key, value, *sequences, scaling), None
 
 
 def _on_cpu(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    bounds: Tensor,
-    _longest: int,
-    scale: float | None,
-    firsts_only: bool,
+    query: Tensor, key: Tensor, value: Tensor, bounds: Tensor, _longest: int, scale: float | None
 ) -> Tensor:
     """One call for each stretch of equally long sequences."""
     outputs = []
-    queries_done = keys_done = 0
+    done = 0
     for length, run in groupby(end - start for start, end in pairwise(bounds.tolist())):
         if length == 0:
             continue
         count = len(list(run))
-        asking = 1 if firsts_only else length
-        output = scaled_dot_product_attention(
-            _as_batch(query, queries_done, count, asking),
-            _as_batch(key, keys_done, count, length),
-            _as_batch(value, keys_done, count, length),
-            scale=scale,
-        )
+        queries, keys, values = (_as_batch(one, done, count, length) for one in (query, key, value))
+        output = scaled_dot_product_attention(queries, keys, values, scale=scale)
         outputs.append(output.transpose(1, 2).flatten(0, 1))
-        queries_done += count * asking
-        keys_done += count * length
+        done += count * length
     _, rows, heads, head_size = query.shape
-    outputs.append(query.new_zeros(rows - queries_done, heads, head_size))
+    outputs.append(query.new_zeros(rows - done, heads, head_size))
     return torch.cat(outputs)[None]
 
 
@@ -91,15 +98,9 @@ def _as_batch(packed: Tensor, start: int, count: int, length: int) -> Tensor:
 
 
 def _on_cuda(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    bounds: Tensor,
-    longest: int,
-    scale: float | None,
-    _firsts_only: bool,
+    query: Tensor, key: Tensor, value: Tensor, bounds: Tensor, longest: int, scale: float | None
 ) -> Tensor:
-    """One kernel, in which every token asks. Rows past the last bound are left unwritten."""
+    """One kernel. Rows past the last bound are left unwritten."""
     if _has_flash(query):
         output = torch.ops.aten._flash_attention_forward(
             *(query[0], key[0], value[0], bounds, bounds, longest, longest),
@@ -127,8 +128,8 @@ def _has_flash(query: Tensor) -> bool:
 
 torch.library.define(
     _OPERATOR,
-    "(Tensor query, Tensor key, Tensor value, Tensor bounds, SymInt longest, float? scale, "
-    "bool firsts_only) -> Tensor",
+    "(Tensor query, Tensor key, Tensor value, Tensor bounds, SymInt longest, float? scale)"
+    " -> Tensor",
 )
 torch.library.impl(_OPERATOR, "cpu", _on_cpu)
 torch.library.impl(_OPERATOR, "cuda", _on_cuda)

@@ -51,8 +51,9 @@ class TunedEncoder:
         self._twin.base_model.set_submodule(layout.layers, nn.ModuleList([self._packed]))
 
         self._gains = ["no padding"]
+        if self._packed.last is not None:
+            self._gains.append("last layer for the first token only")
         if self._device.type == "cpu":
-            self._gains += ["last layer for the first token only"] * first_token_only
             self._gains.append(_use_fastest_kernel(layers, layout))
 
     @property

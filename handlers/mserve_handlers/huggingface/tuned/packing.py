@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from mserve_handlers.huggingface.tuned.attention import Sequences
+from mserve_handlers.huggingface.tuned.attention import FirstTokens, Sequences
 from mserve_handlers.huggingface.tuned.graphs import Graphs
 from mserve_handlers.huggingface.tuned.layouts import Layout
 
@@ -16,6 +16,7 @@ _ROW_DIGITS = 5
 
 
 class Packing(NamedTuple):
+    real: Tensor
     # Each packed token's place in the flattened, padded batch. Filler for rounding comes last.
     places: Tensor
     # For each place in the padded batch, its token in the packed row, or else the one before it.
@@ -31,7 +32,7 @@ def plan(mask: Tensor, round_up: bool) -> Packing:
         step = 1 << max(0, len(places).bit_length() - _ROW_DIGITS)
         places = nn.functional.pad(places, (0, -len(places) % step))
     sources = real.flatten().cumsum(0).view(real.shape) - 1
-    return Packing(places, sources, nn.functional.pad(sources[:, -1] + 1, (1, 0)).int())
+    return Packing(real, places, sources, nn.functional.pad(sources[:, -1] + 1, (1, 0)).int())
 
 
 def run_layer(layer: nn.Module, rows: Tensor, sequences: Sequences) -> Tensor:
@@ -46,34 +47,45 @@ class PackedLayers(nn.Module):
         self, layers: nn.ModuleList, layout: Layout, longest: int, first_token_only: bool
     ) -> None:
         super().__init__()
-        self.layers = layers
         self.run_layer: Callable[[nn.Module, Tensor, Sequences], Tensor] = run_layer
         self.graphs: Graphs | None = None
-        self._layout = layout
         self._longest = longest
         self._first_token_only = first_token_only
+        # On a GPU, a last layer inside the graph costs less than a smaller one outside it.
+        is_shortened = first_token_only and next(layers.parameters()).is_cpu
+        self.whole = layers[:-1] if is_shortened else layers
+        self.last = _FirstTokensLayer(layers[-1], layout) if is_shortened else None
 
     def forward(self, hidden: Tensor, *_: Any, packing: Packing, **__: Any) -> Tensor:
         rows = hidden.flatten(0, 1).index_select(0, packing.places)[None]
-        if self._first_token_only and rows.is_cpu and self.graphs is None:
-            return self._run_for_first_tokens(rows, packing)
         rows = (self.graphs or self.run)(rows, packing.bounds)
+        if self.last is not None:
+            return self.last.forward(rows[0], packing)
         sources = packing.sources[:, :1] if self._first_token_only else packing.sources
         return nn.functional.embedding(sources, rows[0])
 
-    def run(self, rows: Tensor, bounds: Tensor, count: int | None = None) -> Tensor:
-        """All layers, or the first `count`."""
+    def run(self, rows: Tensor, bounds: Tensor) -> Tensor:
         sequences = Sequences(bounds, self._longest)
-        for layer in list(self.layers)[:count]:
+        for layer in self.whole.children():
             rows = self.run_layer(layer, rows, sequences)
         return rows
 
-    def _run_for_first_tokens(self, rows: Tensor, packing: Packing) -> Tensor:
-        rows = self.run(rows, packing.bounds, count=-1)
-        last, layout = self.layers[-1], self._layout
-        keys, values = (last.get_submodule(name)(rows) for name in (layout.key, layout.value))
-        sequences = Sequences(packing.bounds, self._longest, (keys, values))
-        return run_layer(last, rows[:, packing.sources[:, 0]], sequences).transpose(0, 1)
+
+class _FirstTokensLayer(nn.Module):
+    def __init__(self, layer: nn.Module, layout: Layout) -> None:
+        super().__init__()
+        self.layer = layer
+        self._key_and_value: Any = [
+            layer.get_submodule(name) for name in (layout.key, layout.value)
+        ]
+        for name in (layout.key, layout.value):
+            layer.set_submodule(name, nn.Identity())
+
+    def forward(self, rows: Tensor, packing: Packing) -> Tensor:
+        hidden = nn.functional.embedding(packing.sources, rows)
+        firsts = FirstTokens(hidden, packing.real, *self._key_and_value)
+        output: Tensor = self.layer(hidden[None, :, 0].contiguous(), firsts)
+        return output.transpose(0, 1)
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
