@@ -42,7 +42,7 @@ async def _serve(settings: Settings, outcome: int) -> None:
 
     def report(faults: Sequence[str]) -> None:
         log.removeHandler(errors)
-        with open(outcome, "w") as pipe:  # noqa: PTH123
+        with open(outcome, "w") as pipe:
             json.dump(list(dict.fromkeys(faults)), pipe)
 
     def on_started(started: Started) -> None:
