@@ -1,0 +1,1 @@
+"""Times each feature, small and large, beside TorchServe or the bare work."""

@@ -1,0 +1,1 @@
+"""The users' code that both servers run."""
