@@ -28,6 +28,18 @@ tests:
         eval_time: 15m
         exp_samples: [{labels: '{alertname="MserveRequestsFailing", job="bad"}', value: 1}]
 
+  - name: a failing version, however little traffic it has
+    interval: 1m
+    input_series:
+      - {series: 'mserve_request_seconds_count{model_version="new"}', values: 0+10x20}
+      - {series: 'mserve_failures_total{model_version="new"}', values: 0+1x20}
+      - {series: 'mserve_request_seconds_count{model_version="old"}', values: 0+1000x20}
+      - {series: 'mserve_failures_total{model_version="old"}', values: 0+1x20}
+    promql_expr_test:
+      - expr: count by (alertname, model_version) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{alertname="MserveModelFailing", model_version="new"}', value: 1}]
+
   - name: requests waiting for no worker, but not a model at rest
     interval: 1m
     input_series:

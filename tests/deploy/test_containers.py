@@ -5,8 +5,10 @@ import re
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
+from tritonclient import grpc
 
 from tests.support.server import eventually
 
@@ -82,6 +84,7 @@ def test_a_kserve_folder_answers_version_1_on_our_port(kserve):
     reply = kserve.inference.post("/v1/models/doubler:predict", json={"instances": [[1], [2, 3]]})
     assert reply.json() == {"predictions": [[2], [4, 6]]}
     assert kserve.inference.port != 8085
+    assert kserve.inference.get("/v2/models/doubler/ready").ok
     assert kserve.describe("doubler")["maxWorkers"] == 5
 
 
@@ -94,6 +97,9 @@ def test_a_kserve_folder_answers_version_2_even_with_no_config(server):
     tensor = {"name": "x", "datatype": "INT64", "shape": [2], "data": [1, 2]}
     reply = server.inference.post("/v2/models/doubler/infer", json={"inputs": [tensor]})
     assert reply.json()["outputs"][0]["data"] == [2, 4]
+    over_grpc = grpc.InferInput("x", [2], "INT64").set_data_from_numpy(np.array([3, 4]))
+    with grpc.InferenceServerClient(server.addresses["grpc_inference"]) as client:
+        assert client.infer("doubler", [over_grpc]).as_numpy("x").tolist() == [6, 8]
     assert server.stop() == 0  # The script is gone, so SIGTERM reaches the server.
 
 

@@ -21,6 +21,17 @@ groups:
           summary: "Over 5% of the replies of {{ $labels.job }} are server errors."
           description: Probes count too. /ping names a model that cannot load, and its description has the cause.
 
+      - alert: MserveModelFailing
+        expr: |
+          sum by (namespace, job, model_name, model_version) (rate(mserve_failures_total[5m]))
+          / sum by (namespace, job, model_name, model_version) (rate(mserve_request_seconds_count[5m]))
+          > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model_name }} {{ $labels.model_version }} fails over 5% of its requests."
+          description: "`mserve status` shows its last failure, and the log has the traceback."
+
       - alert: MserveModelHasNoWorkers
         # A model that is asleep or scaled to zero has no workers either, but nobody waits for it.
         expr: mserve_workers_ready == 0 and mserve_queue_depth > 0
