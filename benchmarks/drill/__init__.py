@@ -1,0 +1,1 @@
+"""Black-box fault drill for servers that speak TorchServe's HTTP API."""
