@@ -33,6 +33,10 @@ class InvalidModel(ServeError):
     type = "InvalidModelException"
 
 
+class InvalidDag(InvalidModel):
+    type = "InvalidDAGException"
+
+
 class DownloadFailed(ServeError):
     status = 400
     type = "DownloadArchiveException"

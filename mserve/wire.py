@@ -162,6 +162,10 @@ class Forked(Message):
     pid: int
 
 
+class NotForked(Message):
+    errno: int
+
+
 class Exited(Message):
     pid: int
     code: int  # Negative for a signal, as in `subprocess`.
@@ -169,4 +173,4 @@ class Exited(Message):
 
 ToWorker = Load | Batch | Cancel | Abandon | SetThreads
 FromWorker = Ready | Dying | Parts | Done
-FromTemplate = Forked | Exited
+FromTemplate = Forked | NotForked | Exited

@@ -1,6 +1,7 @@
 """Fetches the files that serving a Hugging Face model needs, and no others.
 
-`python -m mserve_archiver.hub NAME[@REVISION]` prints the folder that holds them.
+`python -m mserve_archiver.hub NAME[@REVISION] FOLDER` links them into a folder. The hub's cache
+is not served itself, since another tool may have put a repository's Python files there.
 """
 
 import glob
@@ -34,6 +35,12 @@ def model_files(model: str) -> dict[str, Path]:
     if not folder.is_dir():
         folder = download(model)
     return {name: folder / name for name in _choose(_list(folder), model)}
+
+
+def link(model: str, folder: Path) -> None:
+    for name, file in model_files(str(download(model))).items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).symlink_to(file)
 
 
 def download(model: str) -> Path:
@@ -124,9 +131,9 @@ def _weights(names: Iterable[str]) -> list[str]:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit("Usage: python -m mserve_archiver.hub NAME[@REVISION]")
+    if len(sys.argv) != 3:
+        sys.exit("Usage: python -m mserve_archiver.hub NAME[@REVISION] FOLDER")
     try:
-        print(download(sys.argv[1]))
+        link(sys.argv[1], Path(sys.argv[2]))
     except ArchiveError as refusal:
         sys.exit(str(refusal))

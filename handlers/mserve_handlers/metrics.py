@@ -29,6 +29,7 @@ class Sample(msgspec.Struct, array_like=True):
     unit: str
     labels: dict[str, str]
     request_id: str = ""
+    description: str = ""
 
 
 class MetricTypes(enum.Enum):
@@ -85,6 +86,7 @@ class CachingMetric:
         self.unit = _UNITS.get(unit or "", str(unit))
         self.dimension_names = [str(name) for name in dimension_names or ()]
         self.metric_type = MetricTypes(metric_type)
+        self.description = ""
         self._samples = samples
         self._has_warned = False
 
@@ -114,7 +116,9 @@ class CachingMetric:
         else:
             kind: Any = self.metric_type.value
             request = str(request_id or "")
-            self._samples.append(Sample(self.metric_name, kind, number, self.unit, labels, request))
+            self._samples.append(
+                Sample(self.metric_name, kind, number, self.unit, labels, request, self.description)
+            )
 
     def _drop(self, reason: str) -> None:
         # TorchServe only logs these mistakes, so handlers that make them must go on serving.

@@ -158,6 +158,7 @@ class ExpressLane(asyncio.Protocol):
             self.transport.close()
             self._end(job, self._status)
         elif self.transport.get_write_buffer_size() > MAX_UNREAD_BYTES:
+            log.warning("The client of request %s has stopped reading.", job.request.id)
             self.transport.abort()
         else:
             self.transport.write(http1.chunk(part))

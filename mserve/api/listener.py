@@ -29,18 +29,37 @@ _LAST_WRITES_S = 5.0
 
 
 class _Connection(web.RequestHandler):
-    """Must send its first request's headers promptly. After that it may idle, as pools do."""
+    """May idle between requests, as pools do, but must send each one's headers promptly."""
 
-    __slots__ = ("first_request_due",)
+    __slots__ = ("_headers_due", "_is_answering", "_stall_s")
 
-    def start_clock(self, stall_s: float) -> "_Connection":
-        loop = asyncio.get_running_loop()
-        self.first_request_due = loop.call_later(stall_s, self.force_close)
+    def watched(self, stall_s: float) -> "_Connection":
+        self._stall_s, self._is_answering = stall_s, False
+        self._headers_due: asyncio.TimerHandle | None = None
         return self
 
+    async def answer(self, site: Site, request: web.BaseRequest) -> web.StreamResponse:
+        self._stop_clock()
+        self._is_answering = True
+        try:
+            return await site.handle(request)
+        finally:
+            self._is_answering = False
+
+    def data_received(self, data: bytes) -> None:
+        if data and not (self._is_answering or self._headers_due):
+            loop = asyncio.get_running_loop()
+            self._headers_due = loop.call_later(self._stall_s, self.force_close)
+        super().data_received(data)
+
     def connection_lost(self, exc: BaseException | None) -> None:
-        self.first_request_due.cancel()
+        self._stop_clock()
         super().connection_lost(exc)
+
+    def _stop_clock(self) -> None:
+        if self._headers_due:
+            self._headers_due.cancel()
+            self._headers_due = None
 
     def log_exception(self, *args: Any, **kwargs: Any) -> None:
         # Malformed HTTP has had its 400, and is not worth a traceback.
@@ -52,12 +71,11 @@ class _Connection(web.RequestHandler):
 
 class Listener:
     def __init__(self, site: Site) -> None:
-        def stop_clock_and_handle(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-            cast(_Connection, request.protocol).first_request_due.cancel()
-            return site.handle(request)
+        def handle(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
+            return cast(_Connection, request.protocol).answer(site, request)
 
         # Cancelling the handler is how a request leaves the queue when its client leaves.
-        self._http = web.Server(stop_clock_and_handle, handler_cancellation=True)
+        self._http = web.Server(handle, handler_cancellation=True)
         self._stall_s = site.service.settings.client_timeout_s
         self._lanes: set[ExpressLane] = set()
         self._connect = functools.partial(ExpressLane, site, self._slow_lane, self._lanes)
@@ -87,6 +105,7 @@ class Listener:
                 "in config.properties."
             ) from error
         for sock in self._server.sockets:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # Finds vanished peers.
             if hasattr(socket, "TCP_USER_TIMEOUT"):  # Drops a client that stops reading its reply.
                 stall_ms = min(int(self._stall_s * 1000), 2**31 - 1)
                 sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, stall_ms)
@@ -114,7 +133,7 @@ class Listener:
             auto_decompress=False,  # TorchServe leaves that to handlers.
             max_line_size=_MAX_HEADER_BYTES,
             max_field_size=_MAX_HEADER_BYTES,
-        ).start_clock(self._stall_s)
+        ).watched(self._stall_s)
 
 
 def _refuse_if_served(path: str) -> None:

@@ -21,7 +21,7 @@ def change(apply: Change) -> Callable[[Exchange], Awaitable[web.Response]]:
 
     async def handler(exchange: Exchange) -> web.Response:
         parameters = await Parameters.of(exchange)
-        status = await operations.run_change(exchange.service, lambda: apply(exchange, parameters))
+        status = await exchange.service.change(lambda: apply(exchange, parameters))
         return exchange.status(*status)
 
     return handler

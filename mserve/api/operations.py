@@ -2,23 +2,20 @@
 
 import json
 import logging
-from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from mserve.api.description import describe, describe_unopened
 from mserve.api.parameters import Parameters
 from mserve.config.model_settings import MAX_WORKERS
-from mserve.errors import BadRequest, MethodNotAllowed, ServeError, Unavailable, VersionNotFound
+from mserve.errors import BadRequest, ServeError, Unavailable, VersionNotFound
 from mserve.models.answer import Answer
-from mserve.models.manager import STOPPING, failed_to_start
+from mserve.models.manager import failed_to_start
 from mserve.models.model import Model, ModelState
 from mserve.models.service import Service
 from mserve.models.sources import Origin
 from mserve.wire import Kind, Request
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 class Status(NamedTuple):
@@ -36,30 +33,8 @@ _REGISTRATION_KEYS = {
 }
 
 
-async def run_change(service: Service, apply: Callable[[], Awaitable[T]]) -> T:
-    """Every change comes through here. It runs to its end, and is saved, if the client leaves."""
-
-    async def apply_and_save() -> T:
-        await service.startup.opened.wait()
-        result = await apply()
-        await service.state.save()
-        return result
-
-    if service.manager.stopping:
-        raise Unavailable(STOPPING)
-    return await service.manager.detach(apply_and_save())
-
-
-def require_model_api(service: Service) -> None:
-    if not service.settings.enable_model_api:
-        raise MethodNotAllowed(
-            "Requested method is not allowed: Model API disabled. "
-            "To register and unregister, start the server with --enable-model-api."
-        )
-
-
 async def register(service: Service, parameters: Parameters) -> Status:
-    require_model_api(service)
+    service.require_model_api()
     if parameters.flag("s3_sse_kms", default=False):
         raise BadRequest("s3_sse_kms is not supported. Register a presigned URL instead.")
     if (parameters.text("runtime") or "python").lower() not in ("python", "python3"):
@@ -144,7 +119,7 @@ def _give_share(model: Model, share: int) -> None:
 
 
 async def unregister(service: Service, name: str, version: str | None) -> Status:
-    require_model_api(service)
+    service.require_model_api()
     await service.manager.unregister(name, version)
     log.info("Unregistered %s", name)
     return Status(f'Model "{name}" unregistered')

@@ -6,7 +6,7 @@ from mserve.api.exchange import Exchange
 from mserve.api.inference import read_request
 from mserve.api.keys import Role
 from mserve.api.management import change
-from mserve.api.operations import Status, require_model_api
+from mserve.api.operations import Status
 from mserve.api.parameters import PAGING, Parameters
 from mserve.api.routing import ANY, Parameter, Route
 from mserve.errors import Unavailable
@@ -24,7 +24,7 @@ async def _predict(exchange: Exchange) -> web.Response:
 
 @change
 async def _register(exchange: Exchange, parameters: Parameters) -> Status:
-    require_model_api(exchange.service)
+    exchange.service.require_model_api()
     url, name = parameters.required("url"), parameters.text("workflow_name")
     workflow = await exchange.service.workflows.register(url, Origin.API, name)
     return Status(f"Workflow {workflow.name} has been registered and scaled successfully.")
@@ -32,7 +32,7 @@ async def _register(exchange: Exchange, parameters: Parameters) -> Status:
 
 @change
 async def _unregister(exchange: Exchange, _: Parameters) -> Status:
-    require_model_api(exchange.service)
+    exchange.service.require_model_api()
     name = exchange.path["workflow"]
     if not exchange.service.state.unrestored_workflows.pop(name, None):
         await exchange.service.workflows.unregister(name)

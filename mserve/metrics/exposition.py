@@ -139,6 +139,11 @@ def _own_series(models: Iterable[ModelFigures]) -> Iterator[_Series]:
 
 def _handler_series(recorder: Recorder) -> Iterator[_Series]:
     for name, family in recorder.handlers.families.items():
-        text = f"Measured by a handler, in {family.unit or 'no unit'}."
         for labels, value in family.series.items():
-            yield _Series(name, family.kind, text, dict(labels, Hostname=recorder.hostname), value)
+            yield _Series(
+                name,
+                family.kind,
+                family.description,
+                dict(labels, Hostname=recorder.hostname),
+                value,
+            )

@@ -1,5 +1,6 @@
 """Keeps the measurements that handlers make through `context.metrics`."""
 
+import functools
 import logging
 import re
 from collections.abc import Mapping
@@ -13,8 +14,30 @@ log = logging.getLogger(__name__)
 
 MAX_SERIES_PER_MODEL = 10_000
 # The Prometheus client's defaults, and then on up, since handlers mostly time in milliseconds.
-_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)
-_BOUNDS_MS = (25, 50, 100, 250, 500, 1000, 2500, 10_000)
+_BOUNDS = (
+    0.005,
+    0.01,
+    0.025,
+    0.05,
+    0.075,
+    0.1,
+    0.25,
+    0.5,
+    0.75,
+    1,
+    2.5,
+    5,
+    7.5,
+    10,
+    25,
+    50,
+    100,
+    250,
+    500,
+    1000,
+    2500,
+    10_000,
+)
 
 Labels = tuple[tuple[str, str], ...]
 
@@ -22,7 +45,7 @@ Labels = tuple[tuple[str, str], ...]
 @dataclass
 class Family:
     kind: str
-    unit: str
+    description: str
     series: dict[Labels, float | Histogram] = field(default_factory=dict)
 
 
@@ -49,9 +72,13 @@ class HandlerMetrics:
             return
         owned.add((name, labels))
         source = declared or sample
-        family = self.families.setdefault(name, Family(source.kind, source.unit))
-        blank = Histogram(_BOUNDS + _BOUNDS_MS) if family.kind == "histogram" else 0.0
-        value = family.series.setdefault(labels, blank)
+        if (family := self.families.get(name)) is None:
+            usual = f"Measured by a handler, in {source.unit or 'no unit'}."
+            family = self.families[name] = Family(source.kind, sample.description or usual)
+        if (value := family.series.get(labels)) is None:
+            value = family.series[labels] = (
+                Histogram(_BOUNDS) if family.kind == "histogram" else 0.0
+            )
         if isinstance(value, Histogram):
             value.observe(sample.value)
         else:
@@ -70,6 +97,7 @@ class HandlerMetrics:
             log.warning("%s: the metric %r is dropped, because it %s.", model, sample.name, why)
 
 
+@functools.lru_cache(maxsize=1024)
 def _legal(name: str) -> str:
     """One illegal name would make Prometheus refuse the whole page."""
     return re.sub(r"\W|^(?=\d)|^$", "_", name, flags=re.ASCII)

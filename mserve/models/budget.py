@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 _CHECK_S = 2.0
 _LEAST_TURN_S = 1.0  # When all are busy they take turns, and each must get something done.
-_RETIRE_S = 10.0
+_PATIENCE_S = 10.0
 _BYTES_PER_WEIGHT_BYTE = 1.5  # Until a model has been measured.
 
 
@@ -50,12 +50,13 @@ class MemoryBudget:
             except TimeoutError:  # Workers grow as they serve.
                 await self._make_room(0, keep=1)
                 continue
-            guess = int(model.pool.weights_bytes * _BYTES_PER_WEIGHT_BYTE) * model.min_workers
+            weights_bytes = await asyncio.to_thread(getattr, model.pool, "weights_bytes")
+            guess = int(weights_bytes * _BYTES_PER_WEIGHT_BYTE) * model.min_workers
             await self._make_room(self._measured.get(model, guess), keep=0)
             model.start_workers()
             # A model that hangs while it loads must not keep the others asleep.
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(model.scaled(), _RETIRE_S)
+                await asyncio.wait_for(model.scaled(), _PATIENCE_S)
             self._woken_at[model] = time.monotonic()
 
     async def _make_room(self, needs_bytes: int, keep: int) -> None:
@@ -73,7 +74,7 @@ class MemoryBudget:
         self._measured[model] = await asyncio.to_thread(own_bytes, processes)
         model.sleep("memory_budget is reached")
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(model.pool.until(lambda: not model.pool.workers), _RETIRE_S)
+            await asyncio.wait_for(model.pool.until(lambda: not model.pool.workers), _PATIENCE_S)
 
     def _warn(self) -> None:
         if not self._has_warned:

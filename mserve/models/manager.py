@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mserve.config.settings import Settings
-from mserve.errors import ConfigError, DefaultVersionInUse, ServeError, Unavailable
+from mserve.errors import ConfigError, Conflict, DefaultVersionInUse, ServeError, Unavailable
 from mserve.metrics.recorder import Recorder
 from mserve.models.budget import MemoryBudget
 from mserve.models.calls import Switchboard
@@ -32,7 +32,7 @@ STOPPING = "The server is shutting down."
 class Manager:
     def __init__(self, settings: Settings, scratch: Path) -> None:
         self.settings = settings
-        self.registry = Registry()
+        self.registry = Registry(settings.job_queue_size)
         self.sources = Sources(settings, scratch)
         self.supervisor = Supervisor(settings)
         self.recorder = Recorder(settings, self.supervisor.gpus)
@@ -112,6 +112,8 @@ class Manager:
         if failure := await model.scaled():
             await self.remove(model, f"It failed to load: {failure.summary}", grace_s=0)
             raise failed_to_start(model, failure)
+        if model not in self.registry:
+            raise Conflict(f'Model "{model.name}" was unregistered while it was loading.')
 
     async def unregister(self, name: str, version: str | None) -> None:
         if self.registry.unopened.pop(name, None) and name not in self.registry.defaults:
@@ -140,7 +142,7 @@ class Manager:
 
     async def close(self, grace_s: float) -> None:
         """Finish the accepted requests, and leave no process behind."""
-        self.stopping = True
+        self.stopping, self.registry.closing = True, STOPPING
         for task in self._tasks:
             task.cancel()
         # No workers go until every model has drained, since one may call another.
@@ -168,7 +170,7 @@ def _new_tracer() -> "Tracer":
         from mserve.models.tracing import Tracer
     except ModuleNotFoundError as error:
         raise ConfigError(
-            f"enable_tracing needs {error.name}: run `pip install '.[tracing]'` in mserve's folder."
+            f"enable_tracing needs {error.name}: run pip install 'mserve[tracing]'."
         ) from error
     return Tracer()
 

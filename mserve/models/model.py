@@ -131,7 +131,7 @@ class Model:
     # Its size.
 
     def start(self) -> None:
-        """Scale as the settings say. Where they are silent, see docs/operating.md."""
+        """Scale as the settings say. Where they are silent, see docs/scaling.md."""
         least, most = self.settings.min_workers, self.settings.max_workers
         if least is None:
             least = max(1, len(self.pool.gpus) // self.settings.devices_per_worker)
@@ -162,12 +162,12 @@ class Model:
     async def scaled(self, *, patiently: bool = False) -> Diagnosis | None:
         """Wait for the pool to reach its size, or return why a load failed.
 
-        It ends at the first failure, or if `patiently` only when no more attempts will be made.
+        It ends at the first failure, or if `patiently` once the pool serves or has given up.
         """
         pool = self.pool
 
         def has_failed() -> bool:
-            return pool.gave_up if patiently else pool.load_failure is not None
+            return bool(pool.load_failure and (pool.gave_up or pool.ready or not patiently))
 
         def is_at_size() -> bool:
             wanted = pool.target if self.min_workers else 0

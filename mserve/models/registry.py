@@ -9,7 +9,9 @@ from mserve.models.model import Model
 
 
 class Registry:
-    def __init__(self) -> None:
+    def __init__(self, max_waiting: int) -> None:
+        self.closing: str | None = None  # Why start-up will bring no more.
+        self._room_to_wait = max_waiting
         self.defaults: dict[str, Model] = {}
         self.opened = asyncio.Event()  # Every name that start-up will bring is here.
         # Start-up models that could not even be opened: their source and the reason, by name.
@@ -55,8 +57,18 @@ class Registry:
         try:
             return self.route(name, version)
         except (ModelNotFound, VersionNotFound):
+            if self.opened.is_set():
+                raise
+        if not self._room_to_wait:
+            raise Unavailable("The server is still opening its models, and its queue is full.")
+        self._room_to_wait -= 1
+        try:
             await self.opened.wait()
-            return self.route(name, version)
+        finally:
+            self._room_to_wait += 1
+        if self.closing:
+            raise Unavailable(self.closing)
+        return self.route(name, version)
 
     def set_default(self, model: Model) -> None:
         if (former := self.defaults[model.name]) is not model and former.is_warm:

@@ -7,8 +7,10 @@ a dead worker while the folder holds a broken edit.
 import asyncio
 import logging
 import shutil
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from mserve.config.snapshot import SavedModel
 from mserve.errors import InvalidModel, ServeError
@@ -44,8 +46,11 @@ class Reloader:
         edited, watching = asyncio.Event(), asyncio.Event()
         manager.detach(self._watch(source.folder, edited, watching))
         await watching.wait()
-        model = await manager.build(await self._copy(source), name, item.keys, version)
-        await manager.add(model)
+        try:
+            model = await manager.add(await self._build(source, name, item.keys, version))
+        except ServeError:
+            manager.detach(self._follow_from_failure(source, item, edited))
+            raise
         manager.detach(self._follow(source, model, edited))
         return model
 
@@ -66,6 +71,25 @@ class Reloader:
             log.error("%s cannot be watched for changes: %s", folder, error)
             watching.set()
 
+    async def _follow_from_failure(
+        self, source: Source, item: SavedModel, edited: asyncio.Event
+    ) -> None:
+        while await edited.wait():
+            edited.clear()
+            try:
+                built = await self._build(
+                    source, item.name or None, item.keys, item.version or None
+                )
+                model = await self._manager.add(built)
+            except ServeError as error:
+                log.error("%s failed to load. %s", item.url, error)
+            else:
+                self._manager.registry.unopened.pop(item.name or source.name, None)
+                model.loaded_at_startup = True
+                model.start()
+                await self._follow(source, model, edited)
+                return
+
     async def _follow(self, source: Source, model: Model, edited: asyncio.Event) -> None:
         while await edited.wait() and model in self._manager.registry:
             edited.clear()
@@ -78,8 +102,7 @@ class Reloader:
 
     async def _swap(self, source: Source, old: Model) -> Model:
         manager = self._manager
-        copy = await self._copy(source)
-        new = await manager.build(copy, old.name, old.overrides, old.version, replaces=old)
+        new = await self._build(source, old.name, old.overrides, old.version, old)
         new.loaded_at_startup = True
         new.start()
         failure = await new.scaled()
@@ -94,6 +117,20 @@ class Reloader:
         grace_s = manager.settings.unregister_model_timeout_s
         manager.detach(manager.discard(old, f'Model "{old.name}" was reloaded.', grace_s))
         return new
+
+    async def _build(
+        self,
+        source: Source,
+        name: str | None,
+        keys: Mapping[str, Any],
+        version: str | None,
+        replaces: Model | None = None,
+    ) -> Model:
+        copy = await self._copy(source)
+        try:
+            return await self._manager.build(copy, name, keys, version, replaces=replaces)
+        except ServeError as error:  # The user knows nothing of the copy.
+            raise InvalidModel(str(error).replace(str(copy.folder), str(source.folder))) from error
 
     async def _copy(self, source: Source) -> Source:
         def ignored(folder: str, names: list[str]) -> list[str]:

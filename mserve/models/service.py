@@ -1,18 +1,21 @@
 """The core of a running server, as every protocol sees it."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from mserve.config.settings import Settings
-from mserve.models.manager import Manager
+from mserve.errors import MethodNotAllowed, Unavailable
+from mserve.models.manager import STOPPING, Manager
 from mserve.models.model import ModelState
 from mserve.models.saved_state import SavedState
 from mserve.models.sizing import Sizer
 from mserve.models.sources import name_for
 from mserve.models.startup import Startup, Wanted
 from mserve.models.workflows import Workflows
+
+T = TypeVar("T")
 
 
 class Health(NamedTuple):
@@ -50,15 +53,40 @@ class Service:
         manager.detach(self.recorder.log_host_periodically())
         self._waking = asyncio.create_task(manager.budget.run())
 
+    async def change(self, apply: Callable[[], Awaitable[T]]) -> T:
+        """Every change comes through here. It runs to its end, and is saved, come what may."""
+
+        async def apply_and_save() -> T:
+            await self.startup.opened.wait()
+            try:
+                return await apply()
+            finally:
+                if not self.manager.stopping:
+                    await self.state.save()
+
+        if self.manager.stopping:
+            raise Unavailable(STOPPING)
+        change = self.manager.detach(apply_and_save())
+        await asyncio.wait([change])
+        if change.cancelled():
+            raise Unavailable(STOPPING)
+        return change.result()
+
+    def require_model_api(self) -> None:
+        if not self.settings.enable_model_api:
+            raise MethodNotAllowed(
+                "Requested method is not allowed: Model API disabled. "
+                "To add and remove models, start the server with --enable-model-api."
+            )
+
     def health(self) -> Health:
         loading = [item.name or name_for(item.url) for item in self.startup.opening]
         failed = list(self.registry.unopened)
         for model in self.registry:
+            is_counted_on = model.loaded_at_startup or model.pool.has_loaded
             if model.state is ModelState.FAILED:
                 failed.append(model.name)
-            elif (
-                model.state is ModelState.LOADING and model.loaded_at_startup and not model.is_warm
-            ):
+            elif model.state is ModelState.LOADING and is_counted_on and not model.is_warm:
                 loading.append(model.name)
         return Health(loading, failed, self.manager.stopping)
 

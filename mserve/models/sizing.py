@@ -49,7 +49,7 @@ class Sizer:
         now, dispatcher, pool = time.monotonic(), model.dispatcher, model.pool
         if 0 < model.settings.sleep_after_s < now - model.used_at and not dispatcher.open_jobs:
             model.sleep("it is idle")
-        if model.min_workers == model.max_workers or not _is_settled(model):
+        if model.min_workers >= model.max_workers or not _is_settled(model):
             return
         backlog_s = dispatcher.longest_wait_s(now) - model.settings.max_batch_delay_ms / 1000
         wanted = watch.autoscaler.wanted(
@@ -61,13 +61,14 @@ class Sizer:
                 return
             room = await self._room_for(model)
             watch.may_grow_at = 0 if room else now + _NO_ROOM_PAUSE_S
-            wanted = min(wanted, pool.target + room, model.max_workers)
+            # The model may have been scaled by hand meanwhile.
+            wanted = max(pool.target, min(wanted, pool.target + room, model.max_workers))
         if wanted != pool.target and _is_settled(model):
             log.info("Scaling %s from %d to %d workers.", model.name, pool.target, wanted)
             pool.scale(wanted)
 
     async def _room_for(self, model: Model) -> int:
-        workers = len(model.pool.ready)
+        workers = max(1, len(model.pool.ready))
         own = [process for worker in model.pool.ready for process in worker.processes()]
         everyone = [psutil.Process(), *(p for w in self._supervisor.workers for p in w.processes())]
         before = cpu_s(own), cpu_s(everyone)

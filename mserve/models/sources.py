@@ -83,7 +83,7 @@ class Sources:
         if scheme or Path(url).is_absolute():
             permit(url)
         if scheme == "hf":
-            return Source(url, await _fetch_from_hub(url), name_for(url), HUGGING_FACE)
+            return await self._fetch_from_hub(url)
         if scheme in ("http", "https"):
             file = self._download_path(url, store)
             if not (origin is Origin.SAVED_STATE and file.exists()):
@@ -115,6 +115,17 @@ class Sources:
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(prefix="model-", dir=self._scratch))
+
+    async def _fetch_from_hub(self, url: str) -> Source:
+        log.info("Fetching %s", url)
+        folder = self.new_folder()
+        source = Source(url, folder, name_for(url), HUGGING_FACE, scratch=folder)
+        # In a process of its own, which keeps the hub's client out of the frontend's memory.
+        hub = (sys.executable, "-P", "-m", "mserve_archiver.hub")
+        if (done := await run_command(*hub, url[len("hf://") :], folder)).code:
+            await source.close()
+            raise DownloadFailed(done.errors.strip().rpartition("\n")[2])
+        return source
 
     def _require_allowed(self, url: str) -> None:
         _refuse_climbing(url)
@@ -189,13 +200,3 @@ def _local_path(url: str, origin: Origin, store: Path | None) -> Path:
     near = difflib.get_close_matches(url[:255], names)
     hint = f" Did you mean {' or '.join(near)}?" if near else ""
     raise ModelNotFound(f"Model not found at: {url}. It is not in the store, {store}.{hint}")
-
-
-async def _fetch_from_hub(url: str) -> Path:
-    # In a process of its own, which keeps the hub's client out of the frontend's memory.
-    log.info("Fetching %s", url)
-    name = url[len("hf://") :]
-    done = await run_command(sys.executable, "-P", "-m", "mserve_archiver.hub", name)
-    if done.code:
-        raise DownloadFailed(done.errors.strip().rpartition("\n")[2])
-    return Path(done.output.splitlines()[-1])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mserve.config.settings import Settings
 from mserve.config.snapshot import SavedModel, Snapshot
-from mserve.errors import ConfigError, InvalidModel, ModelNotFound, ServeError
+from mserve.errors import ConfigError, InvalidModel, ModelNotFound, ServeError, WorkflowNotFound
 from mserve.models.manager import Manager
 from mserve.models.model import Model, ModelState
 from mserve.models.reload import Reloader
@@ -182,6 +182,6 @@ class Startup:
             await self._workflows.register(url, self._origin, name)
         except ServeError as error:
             log.error("The workflow %s was not restored. %s", name, error)
-            if not isinstance(error, ModelNotFound):
+            if not isinstance(error, WorkflowNotFound):
                 return
         del self._state.unrestored_workflows[name]

@@ -7,7 +7,7 @@ from typing import Any
 
 from mserve.config.files import read_yaml
 from mserve.config.schema import nearest
-from mserve.errors import InvalidModel
+from mserve.errors import InvalidDag, InvalidModel
 from mserve_handlers.graph import Graph
 
 
@@ -48,9 +48,9 @@ def read_workflow_spec(path: Path) -> WorkflowSpec:
     try:
         graph = Graph({name: [node for node in dag if name in dag[node]] for name in names})
     except ValueError as cycle:
-        raise InvalidModel(str(cycle)) from cycle
+        raise InvalidDag(str(cycle)) from cycle
     if len(graph.roots) != 1:
-        raise InvalidModel(
+        raise InvalidDag(
             f"A workflow needs exactly one start node, but this one has {graph.roots or 'none'}. "
             "Add a node that leads to them all."
         )

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from mserve.errors import Conflict, InvalidModel, ServeError, WorkflowNotFound
+from mserve.errors import Conflict, InvalidModel, ModelNotFound, ServeError, WorkflowNotFound
 from mserve.models.answer import Answer
 from mserve.models.manager import Manager
 from mserve.models.model import Model
@@ -86,9 +86,11 @@ class Workflows:
 
     async def register(self, url: str, origin: Origin, name: str | None) -> Workflow:
         """Returns once every node can serve. If one cannot, nothing is left registered."""
-        source = await self._manager.sources.open(
-            url, origin, self._manager.settings.workflow_store
-        )
+        store = self._manager.settings.workflow_store
+        try:
+            source = await self._manager.sources.open(url, origin, store)
+        except ModelNotFound as error:
+            raise WorkflowNotFound(str(error)) from error
         try:
             workflow = await asyncio.to_thread(_read, source, name)
             if workflow.name in self.by_name:

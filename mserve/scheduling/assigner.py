@@ -60,10 +60,16 @@ class Assigner:
         slots = list(self.slots.values())
         if self.sequences:
             self.sequences.release(slots, now)
+        if self.retries:  # They hold back new batches, so abandoned ones must not linger.
+            groups = [[job for job in group if not job.ended] for group in self.retries]
+            self.retries = deque(filter(None, groups))
         # A round gives each worker one batch at most, the least busy first.
         hungry = sorted(slots, key=lambda slot: len(slot.running))
         while hungry:
+            had_retries = bool(self.retries)
             hungry = [slot for slot in hungry if self._feed(slot, now)]
+            if had_retries and not self.retries:  # Those who were held back may now go on.
+                hungry = slots
         for slot in slots:
             if slot.aggregator.is_waiting and not self._is_gathering(slot.queue):
                 slot.aggregator.stop_waiting()
@@ -111,16 +117,15 @@ class Assigner:
         return [slot.paused.popleft()]
 
     def _next_retry(self, slot: Slot) -> list[Job]:
-        while self.retries and not (slot.running or slot.retiring):
-            if jobs := [job for job in self.retries.popleft() if not job.ended]:
-                slot.isolated = True
-                return jobs
-        return []
+        if slot.running or slot.retiring:
+            return []
+        slot.isolated = True
+        return self.retries.popleft()
 
     def _next_batch(self, slot: Slot, now: float) -> list[Job]:
         # With sequences each worker has its own queue, and the shared one holds the rest.
         queue = self.queue if self.queue.jobs else slot.queue
-        if not queue.jobs or (slot.retiring and not self._holds_sequences(slot)):
+        if not (queue.jobs and self._takes_new_work(slot)):
             return []
         kind = queue.jobs[0].kind
         if slot.paused:  # More explanations would only pile up in the worker.

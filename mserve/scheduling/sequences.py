@@ -23,7 +23,7 @@ class _Sequence:
     used_at: float
     closed: bool = False
     slot: Slot | None = None
-    current: Job | None = None
+    current: list[Job] = field(default_factory=list)
     waiting: list[Job] = field(default_factory=list)
 
 
@@ -69,16 +69,19 @@ class Sequences:
         """Queue the next job of every sequence whose last one has ended."""
         accepting = [slot for slot in slots if not slot.retiring]
         for sequence in self._open.values():
-            if sequence.current and sequence.current.ended:
-                sequence.current, sequence.used_at = None, now
-            if sequence.current or not sequence.waiting:
+            if sequence.current:
+                sequence.used_at = now
+                sequence.current = [job for job in sequence.current if not job.ended]
+            # A continuous stream lets the next request in, which is how clients steer or stop it.
+            joinable = self._settings.continuous_batching
+            if not (sequence.waiting and all(joinable and j.streamed for j in sequence.current)):
                 continue
             sequence.slot = sequence.slot or min(accepting, key=self._count_on, default=None)
             if sequence.slot:
                 if sequence.closed:
                     sequence.closed, sequence.began_at = False, now
-                sequence.current = sequence.waiting.pop(0)
-                sequence.slot.queue.add(sequence.current)
+                sequence.current.append(job := sequence.waiting.pop(0))
+                sequence.slot.queue.add(job)
 
     def discard(self, sequence_id: str, job: Job) -> None:
         if sequence := self._open.get(sequence_id):
@@ -105,7 +108,7 @@ class Sequences:
         for sequence_id, sequence in list(self._open.items()):
             if sequence.slot is slot:
                 del self._open[sequence_id]
-                jobs = [j for j in (sequence.current, *sequence.waiting) if j and not j.ended]
+                jobs = [j for j in (*sequence.current, *sequence.waiting) if not j.ended]
                 orphans += jobs
                 if not jobs:  # Its caller must not carry on against a blank state unawares.
                     self._lost[sequence_id] = None
@@ -115,7 +118,7 @@ class Sequences:
 
     def holds(self, slot: Slot, *, busy_only: bool) -> bool:
         return any(
-            sequence.slot is slot and not (busy_only and sequence.current is None)
+            sequence.slot is slot and not (busy_only and not sequence.current)
             for sequence in self._open.values()
         )
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from mserve_handlers.diagnosis import Diagnosis, Recurrence
 
 _FRAME = re.compile(r'^  File "(.+)", line (\d+) in (.+)$', re.MULTILINE)
+_LIBRARY_ROOT = re.compile(r".*/(site-packages|dist-packages|python3[\d.]*)/")
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
 
 
@@ -16,7 +17,8 @@ def location(stacks: str, model_dir: Path) -> str:
     others, _, current = stacks.partition("Current thread")
     frames = [(Path(file), line, name) for file, line, name in _FRAME.findall(current + others)]
     own = [(p.relative_to(model_dir), *rest) for p, *rest in frames if p.is_relative_to(model_dir)]
-    return "{}:{} in {}".format(*(own or frames)[0]) if frames else ""
+    theirs = [(_LIBRARY_ROOT.sub("", str(path)), *rest) for path, *rest in frames]
+    return "{}:{} in {}".format(*(own or theirs)[0]) if frames else ""
 
 
 def death(exit_code: int | None, stacks: str, last_output: str, model_dir: Path) -> Diagnosis:

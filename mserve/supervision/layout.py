@@ -1,5 +1,6 @@
 """Fits a worker's `Load` message to the devices and cores that it has been given."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -43,4 +44,8 @@ def laid_out(
 
 def weights_bytes(model_dir: Path) -> int:
     """A first guess at a worker's memory, for use until one has been measured."""
-    return sum(file.stat().st_size for file in model_dir.rglob("*") if file.is_file())
+    total = 0
+    with contextlib.suppress(OSError):  # A folder that is served in place may be changing.
+        for file in filter(Path.is_file, model_dir.rglob("*")):
+            total += file.stat().st_size
+    return total

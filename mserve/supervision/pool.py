@@ -165,11 +165,15 @@ class Pool:
 
     async def _live(self, worker: WorkerProcess) -> None:
         try:
+            runtime, template = self._runtime, None
             try:
-                template = self._supervisor.template(self._runtime)
+                template = self._supervisor.template(runtime)
                 failure = await worker.load(template, self._settings.startup_timeout_s)
             except OSError as error:
                 failure = _cannot_start(error)
+            if template and template.died_importing and runtime.libraries:
+                self._do_without_preloading()
+                return
             if worker.dismissed:
                 return
             if failure:
@@ -207,6 +211,11 @@ class Pool:
     def _claim_cores(self) -> None:
         # Workers with no numerical library have no threads to give up, and take none from others.
         self._supervisor.share_cores(self, self.target if self._computes else 0)
+
+    def _do_without_preloading(self) -> None:
+        """A worker can say which line of which library fails or crashes. A template cannot."""
+        self._libraries, self._runtime = Libraries(), Runtime(self._runtime.python, ())
+        self._supervisor.retain(self._runtime, self)
 
     def _prepare_template_like(self, worker: WorkerProcess) -> None:
         """If it imported libraries from inside a function, spare its successors the wait."""

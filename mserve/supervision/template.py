@@ -59,6 +59,7 @@ class Child:
 class Template:
     def __init__(self, runtime: Runtime, environment: Mapping[str, str]) -> None:
         self.alive = True
+        self._has_forked = False
         self._loop = asyncio.get_running_loop()
         self._frames = frames.FrameReader[wire.FromTemplate](wire.FromTemplate)
         self._requested: deque[Child] = deque()
@@ -79,6 +80,10 @@ class Template:
             )
         self._socket.setblocking(False)
         self._loop.add_reader(self._socket.fileno(), self._read)
+
+    @property
+    def died_importing(self) -> bool:
+        return not (self.alive or self._has_forked)
 
     def fork(self, fds: Sequence[int]) -> Child:
         socket.send_fds(self._socket, [b"w"], fds)
@@ -109,6 +114,10 @@ class Template:
             if isinstance(message, wire.Forked):
                 child = self._children[message.pid] = self._requested.popleft()
                 child.forked(message.pid)
+                self._has_forked = True
+            elif isinstance(message, wire.NotForked):
+                error = OSError(message.errno, os.strerror(message.errno))
+                self._requested.popleft().exit_code.set_exception(error)
             else:
                 self._children.pop(message.pid).exit_code.set_result(message.code)
 

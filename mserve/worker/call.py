@@ -1,7 +1,7 @@
 """One call of a handler: its arguments, its streamed parts, and what came of it."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from mserve_handlers.steps import Steps
 Send = Callable[[wire.FromWorker], None]
 Paused = dict[str, tuple[Steps, Incoming]]  # By request id.
 
+_MAX_CHAIN = 10
 # After one of these, every later use of the device in this process fails too.
 _LASTING_DEVICE_ERRORS = (
     "device-side assert",
@@ -87,8 +88,7 @@ class Call:
 
     def raised(self, error: BaseException) -> wire.Done:
         diagnosis = diagnose(error, Path(self._load.model_dir))
-        # The handler's own refusals may quote a caller's text, which must not end a worker.
-        if isinstance(error, RuntimeError) and _is_lasting_device_error(str(error)):
+        if any(map(_is_lasting_device_error, _chain(error))):
             raise WorkerBroken(diagnosis)
         done = self._done([_failure(r.index, r.flaw, error, diagnosis) for r in self._requests])
         done.failure, done.suspects = diagnosis, [request.index for request in self._requests]
@@ -141,7 +141,19 @@ def _check_results(results: Any, expected: int) -> None:
         )
 
 
-def _is_lasting_device_error(text: str) -> bool:
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    """Handlers often wrap whatever they catch in an error of their own."""
+    link: BaseException | None = error
+    for _ in range(_MAX_CHAIN):
+        if link is None:
+            return
+        yield link
+        link = link.__cause__ or link.__context__
+
+
+def _is_lasting_device_error(error: BaseException) -> bool:
+    # Other types may be quoting a caller's text, which must not be able to end a worker.
+    text = str(error) if isinstance(error, RuntimeError) else ""
     return "CUDA error" in text and any(sign in text for sign in _LASTING_DEVICE_ERRORS)
 
 

@@ -1,12 +1,12 @@
 """The worker's end of a socket to the frontend."""
 
+import os
 import socket
 import threading
 from collections import deque
 from typing import Any, Generic, TypeVar
 
 from mserve import frames, wire
-
 
 M = TypeVar("M")
 
@@ -20,6 +20,7 @@ class Channel(Generic[M]):
         self._frames = frames.FrameReader[M](incoming)
         self._received: deque[M] = deque()
         self._sending = threading.Lock()  # Handlers stream from their own threads.
+        self._owner = os.getpid()
 
     def receive(self) -> M | None:
         """Wait for the next message. None means that the other end has hung up."""
@@ -41,6 +42,8 @@ class Channel(Generic[M]):
         return self._received[0]
 
     def send(self, message: wire.Message) -> None:
+        if os.getpid() != self._owner:  # A handler forked, and its child has run on to here.
+            os._exit(0)
         frame = frames.frame(message)
         with self._sending:
             self._socket.sendall(frame)

@@ -1,5 +1,6 @@
 """Turns what a handler returns into a reply."""
 
+import contextlib
 import io
 import json
 import re
@@ -15,6 +16,7 @@ from mserve_handlers.errors import PredictionException
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 _SERVERS_HEADERS = {"connection", "content-length", "transfer-encoding", "date", "x-request-id"}
+_INDENTED_BYTES = 1 << 15
 _TEXT = {"Content-Type": "text/plain; charset=utf-8"}
 _BINARY = {"Content-Type": "application/octet-stream"}
 _JSON = {"Content-Type": "application/json"}
@@ -75,11 +77,12 @@ def _serialise(result: Any) -> tuple[bytes, dict[str, str]]:
 
 def _to_json(value: Any) -> bytes:
     compact = _json.encode(value).encode()
-    try:
-        # TorchServe's layout. The json module would leave its C encoder to indent.
-        return msgspec.json.format(compact, indent=2)
-    except msgspec.DecodeError:  # NaN and Infinity
-        return compact
+    # TorchServe indents, for people. Depth makes that quadratic, and nobody reads a large reply.
+    if len(compact) <= _INDENTED_BYTES:
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):  # NaN and Infinity
+            if len(indented := msgspec.json.format(compact, indent=2)) <= 8 * _INDENTED_BYTES:
+                return indented
+    return compact
 
 
 def _array_to_list(value: Any) -> Any:

@@ -34,7 +34,7 @@ def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
     _outlive_group_signals()
     signal.signal(DUMP_SIGNAL, signal.SIG_IGN)
-    _preload(control, sys.argv[2:])
+    _preload(sys.argv[2:])
     gc.freeze()  # A collection in a worker would otherwise copy every page of these objects.
 
     workers: set[int] = set()
@@ -55,7 +55,7 @@ def _outlive_group_signals() -> None:
         signal.signal(number, lambda *_: None)
 
 
-def _preload(control: socket.socket, libraries: list[str]) -> None:
+def _preload(libraries: list[str]) -> None:
     # Lets a library ask whether CUDA is available without initialising it, which breaks forks.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     try:
@@ -63,9 +63,7 @@ def _preload(control: socket.socket, libraries: list[str]) -> None:
             for module in (library, *_SLOW_SUBMODULES.get(library, ())):
                 importlib.import_module(module)
     except Exception:
-        # Start afresh without them. The worker then meets the same error, and can show its cause.
-        control.set_inheritable(True)
-        os.execv(sys.executable, sys.orig_argv[: -len(libraries)])
+        os._exit(1)  # The pool then does without, and a worker meets the error and explains it.
 
 
 def _serve(control: socket.socket, workers: set[int]) -> None:
@@ -82,9 +80,14 @@ def _serve(control: socket.socket, workers: set[int]) -> None:
             asked, fds, _, _ = socket.recv_fds(control, 1, WORKER_FDS)
             if not asked:
                 return
-            pid = _fork_worker(fds, (control, woken, wake))
-            workers.add(pid)
-            control.sendall(frames.frame(wire.Forked(pid)))
+            try:
+                workers.add(pid := _fork_worker(fds, (control, woken, wake)))
+            except OSError as error:
+                control.sendall(frames.frame(wire.NotForked(error.errno or 0)))
+            else:
+                control.sendall(frames.frame(wire.Forked(pid)))
+            for fd in fds:
+                os.close(fd)
 
 
 def _fork_worker(fds: list[int], not_inherited: tuple[socket.socket, ...]) -> int:
@@ -99,8 +102,6 @@ def _fork_worker(fds: list[int], not_inherited: tuple[socket.socket, ...]) -> in
     # Both sides set the group, so that it exists whichever runs first.
     with contextlib.suppress(OSError):
         os.setpgid(pid, pid)
-    for fd in fds:
-        os.close(fd)
     return pid
 
 

@@ -165,13 +165,17 @@ def test_offline_hub_model_comes_from_the_cache_or_is_refused(project):
 
     def fetch(name):
         return subprocess.run(
-            [sys.executable, "-m", "mserve_archiver.hub", name],
+            [sys.executable, "-m", "mserve_archiver.hub", name, "linked"],
             env=os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(folder / "cache")},
             capture_output=True,
             text=True,
         )
 
-    assert fetch("shop/tiny").stdout.splitlines()[-1] == str(folder / snapshot)
+    project({f"{snapshot}/stray.py": ""})
+    (folder / "linked").mkdir()
+    assert fetch("shop/tiny").returncode == 0
+    linked = {str(file.resolve().relative_to(folder)) for file in (folder / "linked").iterdir()}
+    assert linked == set(files)
     refused = fetch("shop/tiny@v2")
     assert (refused.returncode, "not in the local cache" in refused.stderr) == (1, True)
 

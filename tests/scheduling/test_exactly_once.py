@@ -38,7 +38,7 @@ class Scheduler(RuleBasedStateMachine):
             max_num_sequence=3,
             **({} if mode == "plain" else {mode: True}),
         )
-        self.jobs, self.nature = {}, {}
+        self.jobs, self.nature, self.retired = {}, {}, set()
         self.cancelled, self.struck, self.runs = set(), Counter(), Counter()
 
     @rule(natures=st.lists(st.sampled_from(NATURES), min_size=1, max_size=6), group=pick)
@@ -88,7 +88,8 @@ class Scheduler(RuleBasedStateMachine):
     @rule(which=pick)
     def scale_down(self, which):
         if workers := self.desk.workers:
-            self.desk.dispatcher.retire_worker(workers[which % len(workers)])
+            self.retired.add(worker := workers[which % len(workers)])
+            self.desk.dispatcher.retire_worker(worker)
             self.desk.tick()
 
     def run(self, worker, seconds):
@@ -139,10 +140,11 @@ class Scheduler(RuleBasedStateMachine):
                 break
             if busy := [worker for worker in desk.workers if worker.inbox]:
                 self.run(busy[0], 1.0)
+            elif desk.dispatcher.wake_at < desk.now + 0.1:  # Only an alarm brings a tick.
+                desk.tick(desk.dispatcher.wake_at - desk.now + 1e-6)
             else:
-                desk.tick(0.06)
-                if not any(worker.inbox for worker in desk.workers):
-                    desk.add_worker()
+                assert set(desk.workers) <= self.retired, "a request waits beside an idle worker"
+                desk.add_worker()
         assert not desk.dispatcher.open_jobs
         assert desk.dispatcher.waiting == 0
         for id, outcomes in desk.outcomes.items():

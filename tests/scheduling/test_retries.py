@@ -87,3 +87,21 @@ def test_idle_sequence_gives_up_its_place():
     desk.tick(1.1)
     desk.submit("b1", sequence_id="b")
     assert desk.workers[0].batches == [["b1"]]
+
+
+def test_next_request_of_a_sequence_joins_its_continuous_stream():
+    desk = Desk(sequence_batching=True, continuous_batching=True, batch_size=2)
+    desk.submit("stream", sequence_id="a")
+    desk.submit("cancel it", sequence_id="a")
+    desk.finish(final=False)
+    assert desk.workers[0].batches == [["stream", "cancel it"]]
+
+
+def test_abandoned_retry_holds_nobody_up():
+    desk = Desk()
+    doomed = desk.submit("doomed")
+    desk.start(desk.workers[0])
+    desk.lose()
+    desk.dispatcher.cancel(doomed)
+    desk.submit("next")
+    assert desk.add_worker().batches == [["next"]]

@@ -113,3 +113,15 @@ def test_handler_with_side_effects_can_forbid_replays(server, puppet, gate, late
     gate.wait_until_entered()
     os.kill(server.pids("m")[0], signal.SIGKILL)
     assert call.result().json()["message"].startswith("Worker died.")
+
+
+def test_device_error_that_the_handler_wraps_still_replaces_the_worker(server, puppet):
+    workers = server.start(puppet()).pids("m")
+    assert server.predict("m", json={"do": "wrap_device_error"}).status_code == 500
+    assert server.predict("m", json={}).json()["pid"] not in workers
+
+
+def test_child_that_a_handler_forks_cannot_answer_for_it(server, puppet):
+    workers = server.start(puppet()).pids("m")
+    assert server.predict("m", json={"do": "fork"}).text == "parent"
+    assert server.pids("m") == workers

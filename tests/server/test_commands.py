@@ -118,3 +118,12 @@ def test_reload_swaps_good_edits_in_and_keeps_broken_ones_out(server, puppet, tr
         handler.write_text(good)
         eventually(lambda: answer() == "said")
     assert server.stop() == 0
+
+
+def test_reload_recovers_from_a_folder_that_was_broken_at_the_start(server, puppet):
+    config = server.store / puppet() / "model-config.yaml"
+    config.write_text("batchSize: many")
+    server.start("m", flags=(*OPEN, "--reload"))
+    assert "batchSize" in server.console()
+    config.write_text("batchSize: 1")
+    eventually(lambda: server.predict("m", json={}).ok and server.inference.get("/ping").ok)

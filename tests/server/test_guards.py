@@ -123,7 +123,11 @@ def test_stalled_clients_are_dropped(server, puppet):
         connect(server) as silent,
         connect(server, b"POST /predictions/m HTTP/1.1\r\nHo") as mid_headers,
         connect(server, post(b"{", 100)) as mid_body,
+        connect(server, b"GET /ping HTTP/1.1\r\nHost: x\r\n\r\n") as second_time,
     ):
+        second_time.recv(4096)
+        second_time.sendall(b"GET /ping HT")
+        assert b"HTTP" not in second_time.makefile("rb").read()
         assert silent.recv(100) == b""
         assert mid_headers.recv(100)[:12] in (b"", b"HTTP/1.1 408")
         assert mid_body.recv(100).startswith(b"HTTP/1.1 408")

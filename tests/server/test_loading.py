@@ -195,3 +195,50 @@ def test_usable_cores_follow_the_quota(tmp_path, monkeypatch, files, cores):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert usable_cores(tmp_path) == (cores or min(64, len(os.sched_getaffinity(0))))
+
+
+def test_library_that_crashes_on_import_is_named(server, tmp_path):
+    (tmp_path / "numpy.py").write_text("import os, signal\nos.kill(os.getpid(), signal.SIGILL)\n")
+    (tmp_path / "uses.py").write_text("import numpy\ndef handle(data, context): ...\n")
+    server.env["PYTHONPATH"] = str(tmp_path)
+    server.configure(enable_grpc="false").start()
+    message = server.register(server.model("m", tmp_path / "uses.py")).json()["message"]
+    assert "SIGILL" in message and "handler.py:1" in message
+
+
+def test_failed_fork_harms_no_other_worker(server, puppet, tmp_path, gate):
+    failing_fork = f"""
+        import os
+        fork = os.fork
+        def fork_unless_told():
+            if os.path.exists({gate.path!r}):
+                raise BlockingIOError(11, "Resource temporarily unavailable")
+            return fork()
+        os.fork = fork_unless_told
+    """
+    (tmp_path / "sitecustomize.py").write_text(textwrap.dedent(failing_fork))
+    server.env["PYTHONPATH"] = str(tmp_path)
+    workers = server.start(puppet()).pids("m")
+    gate.open()
+    assert "could not be started" in server.register("m", model_name="n").text
+    assert server.predict("m", json={}).json()["pid"] in workers
+
+
+def test_model_that_cannot_come_back_is_not_ready(server, puppet, gate):
+    gate.open()
+    at_load = {"do": "fail_unless", "file": gate.path, "kind": "ConnectionRefusedError"}
+    assert server.start().register(puppet(atLoad=at_load)).ok
+    os.unlink(gate.path)  # noqa: PTH108
+    os.kill(server.pids("m")[0], 9)
+    eventually(lambda: server.inference.get("/ping").json().get("loading") == ["m"])
+
+
+@pytest.mark.parametrize("interruption, status", [("unregister", 409), ("stop", 503)])
+def test_interrupted_registration_says_so(server, puppet, gate, later, interruption, status):
+    registration = later(server.start().register, puppet(atLoad=gate.hold))
+    gate.wait_until_entered()
+    if interruption == "stop":
+        server.stop()
+    else:
+        server.management.delete("/models/m")
+    assert registration.result().status_code == status

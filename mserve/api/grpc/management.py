@@ -42,7 +42,7 @@ async def _describe(call: Call, message: Message) -> Message:
 def _change(apply: Callable[[Service, Parameters], Awaitable[Status]]) -> Handler:
     async def handler(call: Call, message: Message) -> Message:
         service, parameters = call.service, _parameters(message)
-        status = await operations.run_change(service, lambda: apply(service, parameters))
+        status = await service.change(lambda: apply(service, parameters))
         return _Response(msg=status.text)
 
     return handler

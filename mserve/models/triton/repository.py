@@ -2,19 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mserve.errors import (
     BadRequest,
     InvalidModel,
-    MethodNotAllowed,
     ModelNotFound,
     ServeError,
-    Unavailable,
 )
-from mserve.models.manager import STOPPING, Manager, failed_to_start
+from mserve.models.manager import Manager, failed_to_start
 from mserve.models.model import Model, ModelState
 from mserve.models.service import Service
 from mserve.models.sources import Origin
@@ -57,42 +55,25 @@ async def load(service: Service, name: str, parameters: dict[str, Any] | None = 
             f"The load parameter {next(iter(parameters))!r:.100} is not supported. "
             "Put the config and the files in the repository, and load with no parameters."
         )
-    await _change(service, name, _load(service.manager, name, ()))
+    await _change(service, name, lambda: _load(service.manager, name, ()))
 
 
 async def unload(service: Service, name: str, *, with_steps: bool = False) -> None:
     """Returns once the accepted requests are answered and `finalize` has run."""
-    await _change(service, name, _unload(service.manager, name, with_steps))
+    await _change(service, name, lambda: _unload(service.manager, name, with_steps))
 
 
-async def _change(service: Service, name: str, work: Coroutine[Any, Any, None]) -> None:
-    async def change_and_save() -> None:
-        await service.startup.opened.wait()
+async def _change(service: Service, name: str, work: Callable[[], Awaitable[None]]) -> None:
+    async def one_at_a_time() -> None:
         async with service.manager.repository_lock:
-            try:
-                await work
-            finally:
-                await service.state.save()
+            await work()
 
-    try:
-        _permit(service, name)
-    except ServeError:
-        work.close()
-        raise
-    await service.manager.detach(change_and_save())
-
-
-def _permit(service: Service, name: str) -> None:
-    if not service.settings.enable_model_api:
-        raise MethodNotAllowed(
-            "Loading and unloading are switched off. Start the server with --enable-model-api."
-        )
-    if service.manager.stopping:
-        raise Unavailable(STOPPING)
+    service.require_model_api()
     try:
         check_name(name)
     except ArchiveError as error:
         raise BadRequest(str(error)) from error
+    await service.change(one_at_a_time)
 
 
 async def _load(manager: Manager, name: str, above: tuple[str, ...]) -> None:

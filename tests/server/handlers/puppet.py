@@ -53,6 +53,18 @@ class Puppet:
         if not Path(file).exists():
             self.fail(kind)
 
+    def wrap_device_error(self):
+        try:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        except RuntimeError as error:
+            raise ValueError("inference failed") from error
+
+    def fork(self):
+        if (child := os.fork()) == 0:
+            sys.exit(0)
+        os.waitpid(child, 0)
+        return "parent"
+
     def read(self, file):
         return Path(file).read_text()
 

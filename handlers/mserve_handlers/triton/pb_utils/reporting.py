@@ -76,6 +76,7 @@ class MetricFamily:
 
     def __init__(self, name: str, description: str, kind: MetricTypes) -> None:
         self._family = CachingMetric(name, None, None, kind)
+        self._family.description = text(description)
 
     def Metric(
         self, labels: Mapping[str, str] | None = None, buckets: Sequence[float] | None = None
