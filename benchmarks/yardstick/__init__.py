@@ -1,0 +1,1 @@
+"""Gives model servers the same work in turn, and compares them."""
