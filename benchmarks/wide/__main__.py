@@ -28,9 +28,10 @@ def _turn(program: Path, names: list[str], store: Store, results: Results) -> li
     failures = []
     with serving(program, CASES[names[0]].profile, store) as server, pinging(server) as worst_ms:
         for name in names:
-            print(f"{program.name}: {name}", file=sys.stderr)
             try:
                 for figure in CASES[name].measure(server):
+                    progress = f"{program.name}: {figure.label}: {figure.value:.5g} {figure.unit}"
+                    print(progress, file=sys.stderr)
                     results.add(figure, worst_ms())
             except (RuntimeError, OSError) as error:
                 failures.append(f"{name} failed on {program.name}: {error}")

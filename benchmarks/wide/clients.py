@@ -13,6 +13,7 @@ from benchmarks.wide.store import run
 
 JSON = "application/json"
 _PING_EVERY_S = 0.01
+_PING_LOST_AFTER_S = 3
 _SCRIPT = """
 local raw = io.open("request.bin", "rb"):read("*a")
 wrk.format = function() return raw end
@@ -98,10 +99,14 @@ def pinging(server: Server) -> Iterator[Callable[[], float]]:
 
 def _ping(port: int, certificate: Path | None, key: dict[str, str], pipe: Connection) -> None:
     connection = connect(port, certificate)
+    connection.timeout = _PING_LOST_AFTER_S
 
     def ping() -> None:
-        connection.request("GET", "/ping", headers=key)
-        connection.getresponse().read()
+        try:
+            connection.request("GET", "/ping", headers=key)
+            connection.getresponse().read()
+        except TimeoutError:  # TorchServe can leave one unanswered when a model is unregistered.
+            connection.close()
 
     worst_s = 0.0
     while True:

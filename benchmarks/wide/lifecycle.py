@@ -44,7 +44,7 @@ def heavy(server: Server) -> Iterator[Figure]:
 
 def crowd(server: Server) -> Iterator[Figure]:
     """TorchServe's workers each import torch, so only mserve is given a hundred of them."""
-    url, names = server.store.archive("length"), [f"m{n}" for n in range(100)]
+    url, names = server.store.archive("idle"), [f"m{n}" for n in range(100)]
     server.load("length")
     took_s = seconds(lambda: [server.register(url, name, workers=0) for name in names])
     yield Figure("100 models: register, no workers", took_s, "s")

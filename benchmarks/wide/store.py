@@ -30,6 +30,7 @@ dag:
 """
 _SETTINGS: dict[str, dict[str, object]] = {
     "overlapped": {"overlapSteps": True},
+    "idle": {"minWorkers": 0, "maxWorkers": 0},
     "nap": {"maxWorkers": 8, "scaleDownDelay": 2},
 }
 
@@ -59,19 +60,21 @@ class Store:
             case "resnet":
                 return ("--handler", "image_classifier", *self._resnet)
             case "distilbert":
-                return ("--hf-model", download(_DISTILBERT))
+                return ("--hf-model", self._distilbert)
             case "sentiment":
-                files = ",".join(map(str, Path(download(_DISTILBERT)).iterdir()))
+                files = ",".join(map(str, self._distilbert.iterdir()))
                 return ("--handler", HANDLERS / "sentiment.py", "--extra-files", files)
             case "heavy":
                 return ("--handler", HANDLERS / "heavy.py", "--serialized-file", self.heavy_weights)
+            case "idle":
+                return self.contents("length")
             case "steps" | "overlapped":
                 return ("--handler", HANDLERS / "steps.py")
         return ("--handler", f"{HANDLERS / 'plain.py'}:{name}")
 
     def distilbert_copy(self, name: str) -> str:
         if not (self.folder / name).exists():
-            shutil.copytree(download(_DISTILBERT), self.folder / name)
+            shutil.copytree(self._distilbert, self.folder / name)
         return name
 
     @cached_property
@@ -106,6 +109,10 @@ class Store:
         names = ("-addext", "subjectAltName=IP:127.0.0.1")
         run("openssl", "req", *flags, *names, "-keyout", key, "-out", certificate)
         return {"private_key_file": key, "certificate_file": certificate}
+
+    @cached_property
+    def _distilbert(self) -> Path:
+        return Path(download(_DISTILBERT))
 
     @cached_property
     def _resnet(self) -> tuple[str, ...]:
