@@ -27,7 +27,14 @@ async def _server_metadata(exchange: Exchange) -> web.Response:
     return exchange.json({"name": "mserve", "version": __version__, "extensions": extensions})
 
 
+async def _kserve_readiness(exchange: Exchange) -> web.Response:
+    model = exchange.service.registry.find(exchange.path["model"])
+    return exchange.json({"name": model.name, "ready": model.is_warm})
+
+
+KSERVE_READINESS = Route("GET", "/v1/models/{model}", _kserve_readiness, "KServe v1's probe.", None)
 ROUTES = [
+    KSERVE_READINESS,
     Route(ANY, "/ping", _ping, "200 when the models can serve; otherwise it names them.", None),
     Route("GET", "/v2/health/live", _live, "200 for as long as the server runs.", None),
     Route("GET", "/v2/health/ready", _ready, "200 when /ping is.", None),

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from mserve.api import operations
+from mserve.api import health, operations
 from mserve.api.exchange import Exchange
 from mserve.api.keys import Keys, Role
 from mserve.api.operations import Status
@@ -69,11 +69,6 @@ async def _describe(exchange: Exchange) -> web.Response:
     )
 
 
-async def _kserve_readiness(exchange: Exchange) -> web.Response:
-    model = exchange.service.registry.find(exchange.path["model"])
-    return exchange.json({"name": model.name, "ready": model.is_warm})
-
-
 async def _renew(keys: Keys | None, exchange: Exchange) -> web.Response:
     kind = Parameters(exchange.request.query).required("type").lower()
     if keys is None:
@@ -119,6 +114,6 @@ def routes(keys: Keys | None) -> list[Route]:
         route("PUT", f"{version}/traffic", _share_traffic, "Try a version out.", query=_SHARE),
         route("DELETE", one, _unregister, "Remove the only version, once its queue is empty."),
         route("DELETE", version, _unregister, "Remove one version, once its queue is empty."),
-        route("GET", "/v1/models/{model}", _kserve_readiness, "KServe v1 readiness."),
+        health.KSERVE_READINESS,
         Route(ANY, "/token", functools.partial(_renew, keys), "Renew a key.", Role.API, _RENEW),
     ]

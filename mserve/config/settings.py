@@ -171,6 +171,9 @@ class Settings:
         "for each GPU, or else one.",
         example="2",
     )
+    number_of_cores: int | None = setting(
+        kinds.integer(1), None, "The most cores to share out. Unset, all that are usable."
+    )
     memory_budget_bytes: int | None = setting(
         kinds.SIZE,
         None,

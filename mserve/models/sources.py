@@ -93,7 +93,7 @@ class Sources:
         if scheme not in ("", "file"):
             raise ModelNotFound(f"{scheme}:// is not supported. Use http, https, file or hf.")
 
-        path = _local_path(url, origin, store)
+        path = local_path(url, origin, store)
         if source := _triton_source(url, path):
             return source
         if path.is_dir():
@@ -107,9 +107,7 @@ class Sources:
         if scheme_of(url) not in ("", "file"):
             return None
         try:
-            return _triton_source(
-                url, _local_path(url, Origin.OPERATOR, self._settings.model_store)
-            )
+            return _triton_source(url, local_path(url, Origin.OPERATOR, self._settings.model_store))
         except ModelNotFound:
             return None
 
@@ -184,7 +182,7 @@ def _refuse_climbing(url: str) -> None:
         raise ModelNotFound(f"Relative path is not allowed in url: {url}")
 
 
-def _local_path(url: str, origin: Origin, store: Path | None) -> Path:
+def local_path(url: str, origin: Origin, store: Path | None) -> Path:
     if scheme_of(url) == "file":
         places = [Path(unquote(url[len("file://") :]))]
     elif origin is Origin.API:

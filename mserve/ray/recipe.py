@@ -8,7 +8,7 @@ from pathlib import Path
 from mserve.config.settings import Settings
 from mserve.config.snapshot import Snapshot
 from mserve.errors import ConfigError, InvalidModel
-from mserve.models.sources import Origin, _local_path, scheme_of
+from mserve.models.sources import Origin, local_path, scheme_of
 from mserve.models.startup import wanted_models
 from mserve.ray.cargo import Cargo
 from mserve.ray.options import Options
@@ -56,7 +56,7 @@ def make_recipe(options: Options) -> Recipe:
     def carry(url: str, store: Path | None) -> str:
         if scheme_of(url) not in ("", "file"):
             return url  # Each replica downloads it.
-        origin = _local_path(url, Origin.OPERATOR, store)
+        origin = local_path(url, Origin.OPERATOR, store)
         if options.shared_disk:
             return url if store and (store / url).exists() else str(origin)
         return str(_pack(cargo, origin, Path(url).name))

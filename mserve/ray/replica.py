@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -100,8 +101,7 @@ def _local_settings(settings: Settings, store: Path, sockets: dict[str, Path]) -
         return Path(home, serve.get_replica_context().replica_id.unique_id)
 
     management = Address("unix", path=str(sockets[MANAGEMENT]))
-    # Left to itself, a model would grow into the node's cores. Ray adds replicas instead.
-    workers = 1 if len(ray.get_gpu_ids()) <= 1 else None
+    granted = ray.get_runtime_context().get_assigned_resources()  # type: ignore[no-untyped-call]
     return replace(
         settings,
         inference_address=Address("unix", path=str(sockets[INFERENCE])),
@@ -110,7 +110,7 @@ def _local_settings(settings: Settings, store: Path, sockets: dict[str, Path]) -
         enable_grpc=False,
         enable_model_api=False,
         number_of_gpu=None,
-        default_workers_per_model=settings.default_workers_per_model or workers,
+        number_of_cores=math.ceil(granted.get("CPU", 1)),
         disable_system_metrics=True,  # Ray measures its nodes.
         model_store=here(settings.model_store),
         workflow_store=here(settings.workflow_store),

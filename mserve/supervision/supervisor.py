@@ -22,7 +22,7 @@ class Supervisor:
         self.gpus = Gpus(settings.number_of_gpu)
         self.workers: list[WorkerProcess] = []
         self._first_number = settings.initial_worker_port
-        self.cores = usable_cores()
+        self.cores = min(filter(None, (usable_cores(), settings.number_of_cores)))
         self._wanted: dict[object, int] = {}
         self._templates: dict[Runtime, Template] = {}
         self._users: set[tuple[Runtime, object]] = set()

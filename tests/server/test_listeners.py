@@ -20,6 +20,7 @@ def test_probes_need_no_key_and_refusals_say_what_to_do(server, puppet):
     server.configure(token_expiration_min=0.0001).start(puppet(), flags=WITH_KEYS)
     keys = json.loads((server.home / "key_file.json").read_text())
     assert server.inference.get("/ping").ok
+    assert server.inference.get("/v1/models/m").json() == {"name": "m", "ready": True}
     assert "inference key from key_file.json" in server.predict("m").text
     expired = bearer(keys["inference"]["key"])
     eventually(lambda: "GET /token?type=inference" in server.predict("m", headers=expired).text)
