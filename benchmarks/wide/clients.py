@@ -71,6 +71,7 @@ def grpc_ms(server: Server, model: str, body: bytes) -> float:
     request = message.SerializeToString()
     options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
     with grpc.insecure_channel(f"127.0.0.1:{server.ports['grpc']}", options) as channel:
+        predict: grpc.UnaryUnaryMultiCallable[bytes, bytes]
         predict = channel.unary_unary(f"/{package}.InferenceAPIsService/Predictions")
         return median_ms(lambda: predict(request, timeout=60))
 

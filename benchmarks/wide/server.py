@@ -103,9 +103,9 @@ class Server:
     def predict(self, model: str, body: bytes = b"x", kind: str = "") -> bytes:
         return self.call("inference", "POST", f"/predictions/{model}", body, kind)
 
-    def register(self, url: str, name: str, workers: int = 1) -> None:
+    def register(self, url: str, name: str, workers: int = 1) -> bytes:
         query = f"url={url}&model_name={name}&initial_workers={workers}&synchronous=true"
-        self.call("management", "POST", f"/models?{query}")
+        return self.call("management", "POST", f"/models?{query}")
 
     def load(self, model: str) -> str:
         """Registers it unless an earlier case has, and gives the path of its predictions."""
