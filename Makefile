@@ -9,7 +9,7 @@ demo: $(VENV)/.installed ## Package a real model, serve it, and ask it some ques
 	sh examples/huggingface/demo.sh
 
 test: lint ## Everything that CI checks.
-	$(VENV)/bin/pytest
+	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.developed
 	$(VENV)/bin/ruff check

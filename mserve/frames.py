@@ -1,6 +1,6 @@
 """Messages on a stream socket, as length-prefixed msgpack.
 
-A large request body travels ahead of its batch, as a raw frame. It is then never encoded, and the
+A large body or field travels ahead of its batch, as a raw frame. It is then never encoded, and the
 worker receives it straight into the bytearray that the handler gets (benchmark: `echo-1mb`).
 """
 
@@ -39,7 +39,7 @@ class FrameWriter:
     def add(self, message: Message) -> None:
         if type(message) is Batch:
             for request in message.requests:
-                if request.body and len(request.body) >= LARGE_BYTES:
+                if request.fields or (request.body and len(request.body) >= LARGE_BYTES):
                     message = Batch(message.id, message.kind, [*map(self._apart, message.requests)])
                     break
         frame(message, self._frames)
@@ -50,11 +50,18 @@ class FrameWriter:
         return pieces
 
     def _apart(self, request: Request) -> Request:
-        if not request.body or len(request.body) < LARGE_BYTES:
+        inputs: dict[str | None, Any] = dict(
+            [(None, request.body), *(request.fields or {}).items()]
+        )
+        large = [name for name, value in inputs.items() if value and len(value) >= LARGE_BYTES]
+        for name in large:
+            self._earlier += (self._frames + _LENGTH.pack(-len(inputs[name])), inputs[name])
+            self._frames, inputs[name] = bytearray(), b""
+        if not large:
             return request
-        self._earlier += (self._frames + _LENGTH.pack(-len(request.body)), request.body)
-        self._frames = bytearray()
-        return msgspec.structs.replace(request, body=None, body_sent_apart=True)
+        body = inputs.pop(None)
+        fields = request.fields and inputs
+        return msgspec.structs.replace(request, body=body, fields=fields, sent_apart=(*large,))
 
 
 class FrameReader(Generic[M]):
@@ -102,5 +109,9 @@ class FrameReader(Generic[M]):
 
     def _reunite(self, batch: Batch) -> None:
         for request in batch.requests:
-            if request.body_sent_apart:
-                request.body, request.body_sent_apart = self._bodies.popleft(), False
+            for name in request.sent_apart:
+                if request.fields and name is not None:
+                    request.fields[name] = self._bodies.popleft()
+                else:
+                    request.body = self._bodies.popleft()
+            request.sent_apart = ()

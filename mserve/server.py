@@ -52,7 +52,7 @@ async def serve(launch: Launch, on_started: Callable[[Started], None]) -> None:
     config, settings = launch.config, launch.config.settings
     stop = _stop_on_signal()
     _allow_many_connections()
-    reuse_freed_memory()
+    reuse_freed_memory(max(settings.max_request_bytes, settings.max_response_bytes))
     for warning in config.warnings:
         log.warning("%s", warning)
     wanted = wanted_models(settings, config.saved, named_by_flag=launch.models_named_by_flag)

@@ -32,7 +32,7 @@ class Request(msgspec.Struct, array_like=True, gc=False):
     headers: Sequence[tuple[bytes, bytes]] = ()
     fields: dict[str, Body] | None = None  # Named inputs beside or in place of the body.
     url_path: str = ""
-    body_sent_apart: bool = False
+    sent_apart: tuple[str | None, ...] = ()  # Large fields, and None for the body.
 
 
 class Reply(msgspec.Struct, array_like=True, gc=False):

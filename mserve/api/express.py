@@ -27,6 +27,7 @@ from mserve.wire import Kind, Reply, Request
 log = logging.getLogger(__name__)
 
 _MAX_PIPELINED_BYTES = 1 << 18
+_JOINED_BYTES = 1 << 16  # A larger body is not worth copying to join it to its head.
 
 
 class ExpressLane(asyncio.Protocol):
@@ -46,7 +47,8 @@ class ExpressLane(asyncio.Protocol):
         self._head: http1.Head  # Of the latest request. The next one's is often the same.
         self._opening = ""
         self._unread: list[bytes] = []
-        self._missing_bytes = 0  # Of a body that is still arriving.
+        self._body = bytearray()  # One that is still arriving.
+        self._missing_bytes = 0
         self._job: Job | None = None
         self._model: Model
         self._finish: Finish | None = None
@@ -108,17 +110,17 @@ class ExpressLane(asyncio.Protocol):
         return head is not None
 
     def _receive_body(self, data: bytes) -> None:
+        # Copied as it comes, since joining a large body at the end would hold up the event loop.
+        self._body += data[: self._missing_bytes]
         if len(data) < self._missing_bytes:
-            self._unread.append(data)
             self._missing_bytes -= len(data)
             self._stall = self._loop.call_later(self._settings.client_timeout_s, self._time_out)
             return
-        body = b"".join([*self._unread, data[: self._missing_bytes]])
         self._unread = [rest] if (rest := data[self._missing_bytes :]) else []
-        self._missing_bytes = 0
+        body, self._body, self._missing_bytes = self._body, bytearray(), 0
         self._submit(body)
 
-    def _submit(self, body: bytes) -> None:
+    def _submit(self, body: bytes | bytearray) -> None:
         head = self._head
         request = Request(new_request_id(), body, head.content_type, head.raw_headers)
         job = Job(request, self._on_outcome, time.monotonic(), Kind.PREDICT, None, head.version)
@@ -146,7 +148,13 @@ class ExpressLane(asyncio.Protocol):
             outcome = error_reply(outcome, self._head.target, self._model)
         elif self._finish:
             self._finish(outcome)
-        self._write(self._site.writer.response(outcome, job))
+        head = self._site.writer.head(outcome, job)
+        if outcome.final and len(outcome.body) < _JOINED_BYTES:
+            self._write(head + outcome.body)
+        else:
+            self.transport.writelines(
+                (head, outcome.body if outcome.final else http1.chunk(outcome))
+            )
         if outcome.final:
             return self._end(job, outcome.status)
         self._is_streaming, self._status = True, outcome.status
@@ -185,10 +193,10 @@ class ExpressLane(asyncio.Protocol):
             self.transport.resume_reading()
 
     def _time_out(self) -> None:
-        self._unread, self._missing_bytes = [], 0
+        self._missing_bytes = 0
         job = Job(Request(new_request_id()), self._on_outcome, time.monotonic())
         reply = error_reply(stalled(self._settings), self._head.target)
-        self._write(self._site.writer.response(reply, job))
+        self._write(self._site.writer.head(reply, job) + reply.body)
         self.transport.close()
         self._log(job, reply.status)
 

@@ -84,12 +84,12 @@ def parse_head(router: Router, raw: bytes) -> Head | None:
 class ResponseWriter:
     def __init__(self, standard_headers: Mapping[str, str]) -> None:
         self._standard_headers = standard_headers
-        self._start = b""  # Of the latest response, which the next one often shares.
+        self._start = ""  # Of the latest response, which the next one often shares.
         self._made_for = Reply(0, 0)
         self._stale_at = 0.0
 
-    def response(self, reply: Reply, job: Job) -> bytes:
-        """A whole response or, if the reply is a part, the start of a chunked one."""
+    def head(self, reply: Reply, job: Job) -> bytes:
+        """Of a whole response or, if the reply is a part, of a chunked one."""
         last = self._made_for
         if (
             job.arrived_at > self._stale_at
@@ -98,20 +98,20 @@ class ResponseWriter:
             or reply.reason != last.reason
         ):
             self._make_start(reply, job.arrived_at)
-        start, request_id, body = self._start, job.request.id.encode(), reply.body
         if not reply.final:
-            framing = _lines({**STREAM_HEADERS, "Transfer-Encoding": "chunked"}).encode()
-            return b"%b%b\r\n%b\r\n%b" % (start, request_id, framing, chunk(reply))
+            framing = _lines({**STREAM_HEADERS, "Transfer-Encoding": "chunked"})
+            return f"{self._start}{job.request.id}\r\n{framing}\r\n".encode()
         if reply.status in _WITHOUT_A_BODY:
-            return b"%b%b\r\n\r\n" % (start, request_id)
-        return b"%b%b\r\nContent-Length: %d\r\n\r\n%b" % (start, request_id, len(body), body)
+            reply.body = b""
+            return f"{self._start}{job.request.id}\r\n\r\n".encode()
+        return (
+            f"{self._start}{job.request.id}\r\nContent-Length: {len(reply.body)}\r\n\r\n".encode()
+        )
 
     def _make_start(self, reply: Reply, now: float) -> None:
         headers = {**self._standard_headers, **reply.headers, "Date": _date(int(time.time()))}
         reason = reply.reason or responses.get(reply.status, "")
-        self._start = (
-            f"HTTP/1.1 {reply.status} {reason}\r\n{_lines(headers)}x-request-id: ".encode()
-        )
+        self._start = f"HTTP/1.1 {reply.status} {reason}\r\n{_lines(headers)}x-request-id: "
         self._made_for = Reply(0, reply.status, b"", reply.headers, reply.reason)
         self._stale_at = now + 0.5
 

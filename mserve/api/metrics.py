@@ -24,7 +24,7 @@ async def _metrics(exchange: Exchange) -> web.Response:
         tallies, waiting = model.dispatcher.tallies, model.dispatcher.waiting
         models.append(exposition.ModelFigures(model.name, model.version, tallies, waiting, workers))
     only = exchange.request.query.getall("name[]", [])
-    page = exposition.render(service.recorder, models, host, only)
+    page = await exposition.render(service.recorder, models, host, only)
     return exchange.respond(page, 200, {"Content-Type": exposition.CONTENT_TYPE})
 
 

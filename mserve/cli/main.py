@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from mserve import __version__
-from mserve.cli import operator_parsers, ray
+from mserve.cli import operator_parsers, ray_parser
 from mserve.errors import ServeError
 
 
@@ -68,7 +68,7 @@ def build_parser() -> argparse.ArgumentParser:
     check.add_argument("repository", type=Path, help="a folder of models, or one model")
     check.add_argument("--ts-config", type=Path, metavar="FILE", help="a config.properties")
 
-    ray.add_arguments(command("ray", "serve on a Ray cluster"))
+    ray_parser.add_arguments(command("ray", "serve on a Ray cluster"))
     _add_settings(command("config", "show each setting's value, and where it came from"))
     command("ts-path", "print the folder that holds the `ts` package, for tests and editors")
     return parser

@@ -1,5 +1,6 @@
 """Writes the /metrics page."""
 
+import asyncio
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -64,7 +65,7 @@ class _Family(Collector):
         )
 
 
-def render(
+async def render(
     recorder: Recorder,
     models: Iterable[ModelFigures],
     host: Iterable[Reading],
@@ -79,7 +80,16 @@ def render(
     for series in _handler_series(recorder):
         if series.name not in taken:  # A name that appeared twice would spoil the page.
             families.setdefault(series.name, []).append(series)
-    return b"".join(_Family(s).text() for name, s in families.items() if not only or name in only)
+    # Formatting takes 40 ms for a hundred models, so it is done apart, on figures that stand still.
+    wanted = [
+        _Family([*map(_frozen, s)]) for name, s in families.items() if not only or name in only
+    ]
+    return await asyncio.to_thread(b"".join, map(_Family.text, wanted))
+
+
+def _frozen(series: _Series) -> _Series:
+    value = series.value
+    return series._replace(value=value.copy()) if isinstance(value, Histogram) else series
 
 
 def _torchserve_series(recorder: Recorder, readings: Iterable[Reading]) -> Iterator[_Series]:

@@ -30,11 +30,18 @@ class Histogram:
         self.fold()
         return self._total
 
+    def copy(self) -> "Histogram":
+        twin = Histogram(self.bounds)
+        twin._counts, twin._total = [*self.counts], self._total
+        return twin
+
     def observe(self, value: float) -> None:
         self._counts[bisect_left(self.bounds, value)] += 1
         self._total += value
 
     def fold(self) -> None:
+        if not self.recent:
+            return
         values, self.recent = sorted(self.recent), []
         edges = [0, *(bisect_right(values, bound) for bound in self.bounds), len(values)]
         for bucket, (start, end) in enumerate(pairwise(edges)):

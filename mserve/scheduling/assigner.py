@@ -71,6 +71,7 @@ class Assigner:
             if had_retries and not self.retries:  # Those who were held back may now go on.
                 hungry = slots
         for slot in slots:
+            slot.worker.flush()
             if slot.aggregator.is_waiting and not self._is_gathering(slot.queue):
                 slot.aggregator.stop_waiting()
             if slot.retiring and not (slot.running or self._holds_sequences(slot)):

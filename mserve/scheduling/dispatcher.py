@@ -21,7 +21,8 @@ _ASYNC_GRACE_S = 2.0
 class Dispatcher:
     """Its owner reports each event, and calls `tick` soon after and again by `wake_at`.
 
-    Only `tick` sends batches, so a burst of events costs one round of decisions.
+    Apart from a batch that has just filled, only `tick` sends any, so that a burst of events costs
+    one round of decisions.
     """
 
     def __init__(
@@ -115,6 +116,9 @@ class Dispatcher:
             queue.add(job)
         self.open_jobs[job] = None
         self._open_rows += job.rows
+        # The worker can start on it while the rest of this burst is handled (`echo-batched`).
+        if queue.rows == self._settings.batch_size > 1:
+            self._assigner.assign(job.arrived_at)
 
     def cancel(self, job: Job) -> None:
         """End a job wherever it is, without an answer. If it has not started, it never will."""

@@ -10,7 +10,8 @@ from mserve.wire import Kind, Reply, Request
 Outcome = Reply | ServeError
 
 
-class Job(msgspec.Struct, eq=False):
+# Hidden from the cycle collector, for speed: whoever keeps a job lets go of it once it has ended.
+class Job(msgspec.Struct, eq=False, gc=False):
     request: Request
     # Gets any streamed parts and then one final reply or error, unless the job is cancelled.
     # It runs inside the dispatcher, so it must not call back into it.

@@ -19,6 +19,9 @@ MAX_BATCHES_AHEAD = 64
 class Worker(Protocol):
     def send(self, message: ToWorker) -> None: ...
 
+    def flush(self) -> None:
+        """What was sent should leave now, rather than soon."""
+
     def abort(self) -> None:
         """It is overdue: end it, and then report it as lost."""
 

@@ -35,12 +35,12 @@ class Link(asyncio.Protocol, Generic[M]):
         # Whatever one turn of the event loop sends leaves in one write (benchmark: `echo`).
         if not self._has_outgoing:
             self._has_outgoing = True
-            self._loop.call_soon(self._flush)
+            self._loop.call_soon(self.flush)
         self._outgoing.add(message)
 
     def hang_up(self) -> None:
         """Tell the worker to exit."""
-        self._flush()
+        self.flush()
         if self._transport:
             self._transport.write_eof()
 
@@ -59,7 +59,7 @@ class Link(asyncio.Protocol, Generic[M]):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._flush()
+        self.flush()
 
     def data_received(self, data: bytes) -> None:
         for message in self._frames.feed(data):
@@ -69,7 +69,7 @@ class Link(asyncio.Protocol, Generic[M]):
         self._transport = None
         self.closed.set_result(None)
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if self._has_outgoing and (self._transport or self.closed.done()):
             self._has_outgoing, pieces = False, self._outgoing.take()
             if self._transport and not self._transport.is_closing():

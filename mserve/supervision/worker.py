@@ -78,7 +78,7 @@ class WorkerProcess:
             self._black_box = resources.enter_context(contextlib.closing(BlackBox()))
             self._output = resources.enter_context(contextlib.closing(OutputPipe(self.name)))
             self._resources = resources.pop_all()
-        self.send = self._link.send
+        self.send, self.flush = self._link.send, self._link.flush
         self.answer_call = self._calls.send
         self.send(load)
 

@@ -79,7 +79,8 @@ def work(channel: Channel[wire.ToWorker], caller: Caller | None, black_box: Blac
         known = error.diagnosis if isinstance(error, WorkerBroken) else None
         channel.send(wire.Dying(known or diagnose(error, Path(load.model_dir))))
         return 1
-    reuse_freed_memory()  # Not sooner, or what loading frees would stay with the process.
+    # Not sooner, or what loading frees would stay. Huge blocks stay as they are, for user code.
+    reuse_freed_memory(largest_body_bytes=0)
     channel.send(wire.Ready(frozenset(name for name in list(sys.modules) if "." not in name)))
 
     def act_on(message: wire.ToWorker) -> None:

@@ -21,6 +21,9 @@ class PretendWorker:
         if isinstance(message, wire.Batch):
             self.inbox.append(message)
 
+    def flush(self):
+        pass
+
     def abort(self):
         self.aborted = True
 

@@ -5,13 +5,14 @@ from hypothesis import strategies as st
 
 from mserve import frames, wire
 
+bodies = st.binary(max_size=300) | st.binary(min_size=1).map(lambda some: some * 40_000)
 requests = st.builds(
     wire.Request,
     id=st.text(),
-    body=st.none() | st.binary(max_size=300) | st.binary(min_size=1).map(lambda b: b * 40_000),
+    body=st.none() | bodies,
     content_type=st.text(),
     headers=st.lists(st.tuples(st.binary(), st.binary()), max_size=3),
-    fields=st.none() | st.dictionaries(st.text(), st.binary(), max_size=3),
+    fields=st.none() | st.dictionaries(st.text(), bodies, max_size=3),
 )
 batches = st.builds(
     wire.Batch, st.integers(0, 2**63), st.sampled_from(wire.Kind), st.lists(requests, max_size=4)
