@@ -220,7 +220,7 @@ def test_torchserves_route_takes_the_same_requests(served):
             400,
             "no chat template",
         ),
-        ("embeddings", {"model": "gpt", "input": "a"}, 404, "generates text"),
+        ("embeddings", {"model": "gpt", "input": "a"}, 400, "task is text-generation"),
     ],
 )
 def test_errors_have_openais_shape(served, path, body, status, words):

@@ -27,6 +27,7 @@ def read(body, content_type=None):
         (b'{"inputs": is how it starts', "text/plain", '{"inputs": is how it starts'),
         (b'["a", "b"]', None, '["a", "b"]'),
         (b"10", FORM, "10"),
+        (b'{"query": "Who?"}', "text/plain", '{"query": "Who?"}'),
         (b"\xef\xbb\xbfOne.\r\nTwo.\r\n", None, "One.\nTwo."),
         ("café".encode("latin-1"), 'Text/Plain; Charset="ISO-8859-1"', "café"),
         ("café".encode("utf-16"), "text/plain;charset=utf-16", "café"),
@@ -58,6 +59,8 @@ def test_a_payload_is_read_under_any_content_type(content_type):
         (b'{"inputs": "\\udc00"}', FORM, "JSON cannot be read"),
         pytest.param(b"[" * 200_000, JSON, "nested too deeply", id="deep"),
         (b'{"text": "hi"}', "application/problem+json", 'with "inputs"'),
+        (b'{"query": "Who?", "texts": ["No."]}', FORM, '"query" but no "inputs"'),
+        (b'{"input": "hi"}', None, '"input" but no "inputs"'),
         (b"10", JSON, 'with "inputs"'),
         (b'{"inputs": "hi", "top_k": 2}', None, "'top_k'"),
         (b'{"inputs": "hi", "parameters": []}', JSON, "must be an object"),
@@ -68,9 +71,11 @@ def test_an_unreadable_body_is_told_why(body, content_type, cause):
         read(body, content_type)
 
 
-def test_a_form_has_exactly_one_field():
+def test_a_form_has_one_field_besides_parameters():
     form = "multipart/form-data; boundary=x"
     assert read_payload({"data": bytearray(b"hi")}, form) == Payload("hi")
+    fields = {"data": bytearray(b"hi"), "parameters": bytearray(b'{"top_k": 2}')}
+    assert read_payload(fields, form) == Payload("hi", {"top_k": 2})
     with pytest.raises(BadInput, match="2 fields"):
         read_payload({"data": bytearray(b"hi"), "top_k": bytearray(b"2")}, form)
 

@@ -136,6 +136,17 @@ def test_vectors_follow_the_saved_stages(serve, tiny, tmp_path, family, modes, i
         assert np.array(served.ask([*TEXTS, LONG], **options)) == pytest.approx(expected, abs=1e-4)
 
 
+def test_the_encoder_may_be_in_a_folder_of_its_own(serve, folders, tmp_path):
+    encoder = modules.Transformer(str(folders["feature-extraction"]))
+    plain = SentenceTransformer(modules=[encoder, modules.Pooling(32, "max")])
+    plain.save(str(inner := tmp_path / "0_Transformer"), create_model_card=False)
+    (inner / "1_Pooling").rename(tmp_path / "1_Pooling")
+    stages = json.loads((inner / "modules.json").read_text())
+    stages[0]["path"] = inner.name
+    (tmp_path / "modules.json").write_text(json.dumps(stages))
+    assert np.array(serve(tmp_path).ask(TEXTS)) == pytest.approx(plain.encode(TEXTS), abs=1e-4)
+
+
 def test_truncation_may_keep_the_end(tasks):
     served = tasks["feature-extraction"]
     kept = served.ask("no " * 200 + "yes " * 126, truncate=True, truncation_direction="Left")

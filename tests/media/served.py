@@ -20,9 +20,9 @@ SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
 class Served:
-    def __init__(self, folder, handler=HuggingFaceHandler, manifest=None, **settings):
+    def __init__(self, folder, handler=HuggingFaceHandler, manifest=None, pt2=None, **settings):
         self.folder = folder
-        config = {"handler": settings}
+        config = {"handler": settings, "pt2": pt2}
         self.context = Context("model", str(folder), manifest, 32, None, model_yaml_config=config)
         self.handler = handler()
         self.handler.initialize(self.context)

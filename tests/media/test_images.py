@@ -2,6 +2,7 @@ import io
 from pathlib import Path
 
 import pytest
+import torch
 import transformers
 from huggingface_hub import InferenceClient
 from hypothesis import given, settings
@@ -49,6 +50,30 @@ def test_every_way_of_sending_an_image_gives_one_answer(served):
     (expected,) = served.batch(picture())
     for reply in (*served.batch(*bodies), *served.ask([text, text])):
         assert_same(reply, expected)
+
+
+def test_five_labels_are_the_default_and_one_may_be_set(served):
+    assert len(served.batch(picture())[0]) == 5
+    assert len(Served(served.folder, top_k=1).batch(picture())[0]) == 1
+
+
+def test_compiling_is_over_before_the_first_image(served):
+    compiles, runs = [], []
+
+    def backend(graph, _inputs):
+        compiles.append(graph)
+        return lambda *args: runs.append(graph) or graph(*args)
+
+    torch.compiler.reset()
+    compiled = Served(served.folder, pt2={"compile": {"enable": True, "backend": backend}})
+    assert compiled.batch(b"", describe="True")[0]["compiled"] == "yes"
+    compiles.clear()
+    for files in ([picture()], [picture(seed) for seed in range(3)]):
+        runs.clear()
+        for reply, expected in zip(compiled.batch(*files), served.batch(*files), strict=True):
+            assert_same(reply, expected)
+        assert runs
+    assert not compiles
 
 
 def test_a_path_or_a_url_is_never_opened(served, tmp_path):

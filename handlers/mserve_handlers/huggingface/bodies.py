@@ -2,13 +2,14 @@
 
 import codecs
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 from multipart import parse_options_header
 
+from mserve_handlers.context import RequestProcessor
 from mserve_handlers.errors import PredictionException
 from mserve_handlers.huggingface.settings import Settings, override
 
@@ -16,6 +17,9 @@ _SHAPE = 'Send plain text, or JSON such as {"inputs": "A fine film.", "parameter
 # Clients of the Inference API send "options" to steer its cache and its cold starts.
 _KEYS = ("inputs", "parameters", "options")
 _OTHER_NAMES = {"truncate": "truncation"}
+# Other APIs' names for the inputs. An object with one is a request, and not a text to be read.
+_LIKE_INPUTS = {"input", "instances", "messages", "prompt", "query", "question", "text", "texts"}
+_LIKE_INPUTS |= {"documents", "parameters", "sentences", "source_sentence"}
 _OPENS_AS_JSON = re.compile(r'[{\["]')
 _OPENS_AS_PAYLOAD = re.compile(r'\{\s*"(inputs|parameters)"\s*:')
 # Python's own codecs, which are not character sets. Some take quadratic time.
@@ -48,7 +52,29 @@ def read_payload(
     row: Mapping[str, bytearray], content_type: str | None, root_parameters: Sequence[str] = ()
 ) -> Payload:
     """`root_parameters` are those that may also stand beside "inputs"."""
-    text, media_type = _read_text(row, content_type, _SHAPE)
+    return read_form(row, _SHAPE, lambda body: read_body(body, content_type, root_parameters))
+
+
+def read_form(
+    row: Mapping[str, bytearray], advice: str, read: Callable[[bytearray], Payload]
+) -> Payload:
+    """A body, or a form with one field to `read` and perhaps another named parameters."""
+    bodies = [body for name, body in row.items() if name != "parameters"]
+    if len(bodies) != 1:
+        raise BadInput(
+            f"The form has {len(bodies)} fields besides parameters, but must have one. {advice}"
+        )
+    payload = read(bodies[0])
+    if "parameters" not in row:
+        return payload
+    parameters = _as_object(row["parameters"], "The form's parameters")
+    return Payload(payload.inputs, {**payload.parameters, **parameters})
+
+
+def read_body(
+    body: bytearray, content_type: str | None, root_parameters: Sequence[str] = ()
+) -> Payload:
+    text, media_type = _read_text(body, content_type, _SHAPE)
     says_json = media_type.endswith(("/json", "+json"))
     if not says_json and not text.startswith("{"):
         return Payload(text)
@@ -59,27 +85,47 @@ def read_payload(
             cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
             raise BadInput(f"The JSON cannot be read: {cause}. {_SHAPE}") from error
         return Payload(text)
-    return (
-        _unwrap(document, root_parameters) if says_json or "inputs" in document else Payload(text)
-    )
+    if says_json or "inputs" in document:
+        return _unwrap(document, root_parameters)
+    if not media_type.startswith("text/") and (keys := sorted(_LIKE_INPUTS & document.keys())):
+        raise BadInput(
+            f'The JSON has "{keys[0]}" but no "inputs". Send {{"inputs": ...}} or, to have this '
+            "very JSON read as a text, `Content-Type: text/plain`."
+        )
+    return Payload(text)
+
+
+def read_route(request: RequestProcessor, task: str, own: Collection[str], name: str) -> str | None:
+    """Which of the model's `own` /v1 routes the request came by, if it came by one."""
+    route = (request.get_request_property("url_path") or "").strip("/")
+    if not route.startswith("v1/"):
+        return None
+    if route not in own:
+        raise BadInput(
+            f"This model's task is {task}, which /{route:.60} does not serve. "
+            f"Use /{' or /'.join([*own, f'predictions/{name}'])}, or another model."
+        )
+    return route
 
 
 def read_object(row: Mapping[str, bytearray], content_type: str | None) -> dict[str, Any]:
     """The body of a request to a /v1 route."""
-    text, _ = _read_text(row, content_type, "Send a JSON object.")
+    if len(row) != 1:
+        raise BadInput(f"The request is a form of {len(row)} fields. Send a JSON object.")
+    (body,) = row.values()
+    text, _ = _read_text(body, content_type, "Send a JSON object.")
+    return _as_object(text, "The request")
+
+
+def _as_object(text: str | bytearray, name: str) -> dict[str, Any]:
     try:
         return msgspec.json.decode(text, type=dict[str, Any])
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise BadInput(f"The request is not a JSON object: {error}.") from error
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise BadInput(f"{name} must be a JSON object: {error}.") from error
 
 
-def _read_text(
-    row: Mapping[str, bytearray], content_type: str | None, advice: str
-) -> tuple[str, str]:
+def _read_text(body: bytearray, content_type: str | None, advice: str) -> tuple[str, str]:
     """The body and its media type."""
-    if len(row) != 1:
-        raise BadInput(f"The form has {len(row)} fields, but must have one, such as data. {advice}")
-    (body,) = row.values()
     media_type, options = parse_options_header(content_type or "")
     text = _decode(body, options.get("charset") or "utf-8")
     if not text:

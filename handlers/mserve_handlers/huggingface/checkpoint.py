@@ -10,9 +10,11 @@ import torch
 import transformers
 from transformers import AutoConfig, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
+from mserve_handlers.context import Context
 from mserve_handlers.errors import HandlerError
+from mserve_handlers.huggingface.files import REPACKAGE, weights_folder
+from mserve_handlers.pt2 import compile_options
 
-_REPACKAGE = "Package the model again with `mserve-archive --hf-model NAME_OR_FOLDER`."
 _NEEDS_TRUST = (
     "The model needs Python code of its own, which mserve does not run unasked. Read that code, "
     "then set `handler: {trust_remote_code: true}` in model-config.yaml."
@@ -22,19 +24,18 @@ _NEEDS_TRUST = (
 class Checkpoint:
     def __init__(
         self,
-        folder: Path,
+        root: Path,
         device: torch.device,
         trust_remote_code: bool,
         compile_options: Mapping[str, Any] | None = None,
     ) -> None:
-        if not (folder / "config.json").is_file():
-            raise HandlerError(f"There is no config.json in {folder}. {_REPACKAGE}")
-        self.folder = folder
+        self.root = root
+        self.folder = weights_folder(root)
         self.device = device
         self.compile_options = compile_options
         self._options = {"local_files_only": True, "trust_remote_code": trust_remote_code}
         with loading("config.json"):
-            self.config = AutoConfig.from_pretrained(folder, **self._options)
+            self.config = AutoConfig.from_pretrained(self.folder, **self._options)
         self.architectures: list[str] = self.config.architectures or []
 
         # transformers would quietly use its own class for this model type instead.
@@ -52,7 +53,7 @@ class Checkpoint:
         if files and not any((self.folder / name).exists() for name in {*files, "tokenizer.json"}):
             raise HandlerError(
                 f"The model has no tokenizer: none of {', '.join(files)} is in its folder. "
-                f"Add it with `tokenizer.save_pretrained(FOLDER)`. {_REPACKAGE}"
+                f"Add it with `tokenizer.save_pretrained(FOLDER)`. {REPACKAGE}"
             )
         return tokenizer
 
@@ -87,6 +88,18 @@ class Checkpoint:
         return model.to(self.device).eval().requires_grad_(False)  # type: ignore
 
 
+def open_checkpoint(context: Context, trust_remote_code: bool) -> Checkpoint:
+    root = Path(context.system_properties["model_dir"])
+    options = compile_options(context.model_yaml_config)
+    return Checkpoint(root, device_of(context), trust_remote_code, options)
+
+
+def device_of(context: Context) -> torch.device:
+    # Not claim_device, whose TF32 would put answers further than 1e-4 from the plain model's.
+    gpu_id = context.system_properties["gpu_id"]
+    return torch.device("cpu") if gpu_id is None else torch.device("cuda", gpu_id)
+
+
 @contextmanager
 def loading(part: str) -> Iterator[None]:
     try:
@@ -96,7 +109,7 @@ def loading(part: str) -> Iterator[None]:
             raise HandlerError(_NEEDS_TRUST) from error
         raise HandlerError(
             f"The model's {part} cannot be loaded. {type(error).__name__}: {error}\n"
-            f"If a file is missing or damaged: {_REPACKAGE}"
+            f"If a file is missing or damaged: {REPACKAGE}"
         ) from error
 
 

@@ -1,11 +1,16 @@
 """Finds a model's task in its own files. The frontend uses this, so it imports no transformers."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from mserve_handlers.errors import HandlerError
+from mserve_handlers.huggingface.files import (
+    SENTENCE_MODEL_FILE,
+    STAGES_FILE,
+    read_json,
+    weights_folder,
+)
 
 TEXT_GENERATION = "text-generation"
 TEXT_TO_TEXT = "text2text-generation"
@@ -81,15 +86,10 @@ def task_of(folder: Path, model_config: Mapping[str, Any]) -> str:
     """The hub's pipeline tag for the model. `handler.task` overrides what its files say."""
     if named := named_task(model_config):
         return canonical_task(named)
-    config = _read(folder / "config.json")
-    if config is None:
-        raise HandlerError(
-            f"There is no config.json in {folder}. "
-            "Package the model again with `mserve-archive --hf-model NAME_OR_FOLDER`."
-        )
+    config = read_json(weights_folder(folder) / "config.json")
     # sentence-transformers drops the head that `architectures` may still name.
-    if (folder / "modules.json").is_file():
-        kind = (_read(folder / "config_sentence_transformers.json") or {}).get("model_type")
+    if (folder / STAGES_FILE).is_file():
+        kind = read_json(folder / SENTENCE_MODEL_FILE).get("model_type")
         return "text-ranking" if kind == "CrossEncoder" else "feature-extraction"
 
     if "architecture" in config and "pretrained_cfg" in config:  # timm's own format
@@ -154,15 +154,3 @@ def _task_of_labels(config: Mapping[str, Any]) -> str:
         "sbert_ce_default_activation_function" in config or "sentence_transformers" in config
     )
     return "text-ranking" if is_marked and len(labels) == 1 else "text-classification"
-
-
-def _read(file: Path) -> dict[str, Any] | None:
-    try:
-        document = json.loads(file.read_bytes())
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, RecursionError) as error:
-        raise HandlerError(f"The model's {file.name} cannot be loaded: {error}") from error
-    if not isinstance(document, dict):
-        raise HandlerError(f"The model's {file.name} cannot be loaded: it is not a JSON object.")
-    return document

@@ -6,17 +6,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import torch
-
 from mserve_handlers.context import Context, RequestProcessor, is_describe, is_explain
 from mserve_handlers.errors import PredictionException
-from mserve_handlers.huggingface.bodies import BadInput, read_object, read_payload
-from mserve_handlers.huggingface.checkpoint import Checkpoint
+from mserve_handlers.huggingface.bodies import read_object, read_payload, read_route
+from mserve_handlers.huggingface.checkpoint import open_checkpoint
 from mserve_handlers.huggingface.detect import task_of
 from mserve_handlers.huggingface.settings import read_settings
 from mserve_handlers.huggingface.tasks import load_task
 from mserve_handlers.huggingface.tasks.encoder import EncoderTask
-from mserve_handlers.pt2 import compile_options
 
 if TYPE_CHECKING:
     from mserve_handlers.huggingface.explain import Explainer
@@ -33,13 +30,8 @@ class HuggingFaceHandler:
     def initialize(self, context: Context) -> None:
         folder, config = Path(context.system_properties["model_dir"]), context.model_yaml_config
         self._settings = read_settings(config, task_of(folder, config))
-        gpu_id = context.system_properties["gpu_id"]
-        self._checkpoint = Checkpoint(
-            folder,
-            device=torch.device("cpu") if gpu_id is None else torch.device("cuda", gpu_id),
-            trust_remote_code=self._settings.trust_remote_code,
-            compile_options=compile_options(config),
-        )
+        self._checkpoint = open_checkpoint(context, self._settings.trust_remote_code)
+        self._name = context.model_name
         self._task = load_task(self._checkpoint, self._settings)
         facts = self._task.describe()
         logger.info("%(task)s runs on the %(path)s path: %(path_detail)s", facts)
@@ -78,13 +70,8 @@ class HuggingFaceHandler:
     def _prepare(self, row: Row, request: RequestProcessor) -> Any:
         task: Any = self._task
         content_type = request.get_request_property("Content-Type")
-        route = (request.get_request_property("url_path") or "").strip("/")
-        if route.startswith("v1/"):
-            if route != (own := getattr(task, "route", None)):
-                raise BadInput(
-                    f"This model's task is {self._settings.task}, which /{route:.60} does not "
-                    f"serve. Use /{own or 'predictions/MODEL'}, or another model."
-                )
+        routes = [task.route] if hasattr(task, "route") else []
+        if read_route(request, self._settings.task, routes, self._name):
             return task.prepare_route(read_object(row, content_type))
         if getattr(task, "takes_media", False):
             return task.prepare(row, content_type)

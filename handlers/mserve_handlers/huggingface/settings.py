@@ -3,7 +3,7 @@
 import difflib
 import logging
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import msgspec.inspect
@@ -19,17 +19,25 @@ ScoreFunction = Literal["softmax", "sigmoid", "none"]
 Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 
 
-class Settings(msgspec.Struct, frozen=True):
+class SharedSettings(msgspec.Struct, frozen=True):
+    """Those that a model has whether or not it generates text."""
+
     # The handler fills this in with the task that it finds.
     task: str = ""
     dtype: Literal["float32", "bfloat16", "float16"] = "float32"
     trust_remote_code: bool = False
     accelerate: bool = True
     max_length: Count | None = None
+
+
+AnySettings = TypeVar("AnySettings", bound=SharedSettings)
+
+
+class Settings(SharedSettings, frozen=True):
     max_inputs: Count = 1024
     max_request_tokens: Count = 65_536
     explain_steps: Count = 50
-    explain_chunk_tokens: Count = 1024
+    explain_chunk_tokens: Count = 256
     pooling: Pooling | None = None
 
     # The rest are defaults for a request's parameters.
@@ -70,18 +78,19 @@ class Settings(msgspec.Struct, frozen=True):
     return_documents: bool = False
 
 
-_DEFAULTS_BY_TASK = {"fill-mask": Settings(top_k=5)}
+_DEFAULTS_BY_TASK = {"fill-mask": Settings(top_k=5), "image-classification": Settings(top_k=5)}
 # Users' own words, in which case and spaces count.
 _VERBATIM = ("targets", "candidate_labels", "hypothesis_template", "prompt_name")
 
 
-def override(settings: Settings, key: str, value: object) -> Settings:
+def override(settings: AnySettings, key: str, value: object) -> AnySettings:
     """A copy with one value changed. ValueError says what the value should have been."""
     cleaned = value.strip().lower() if isinstance(value, str) and key not in _VERBATIM else value
     try:
-        checked = msgspec.convert({key: cleaned}, Settings, strict=False)
+        checked = msgspec.convert({key: cleaned}, type(settings), strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
-        expected = _in_words(msgspec.inspect.type_info(Settings.__annotations__[key]))
+        kind = next(field.type for field in msgspec.structs.fields(settings) if field.name == key)
+        expected = _in_words(msgspec.inspect.type_info(kind))
         raise ValueError(f"{key} is {value!r:.60}, but must be {expected}.") from error
     return msgspec.structs.replace(settings, **{key: getattr(checked, key)})
 
@@ -105,27 +114,35 @@ def _in_words(kind: msgspec.inspect.Type) -> str:
     return "a list of texts"
 
 
-def read_settings(model_config: Mapping[str, Any], task: str = "") -> Settings:
+def handler_section(model_config: Mapping[str, Any]) -> Mapping[Any, Any]:
     section = model_config.get("handler") or {}
     if not isinstance(section, Mapping):
         raise HandlerError(
             f"In model-config.yaml, handler is {section!r:.60}, but must hold keys and values, "
             "such as `handler: {truncation: true}`."
         )
-    settings = _DEFAULTS_BY_TASK.get(task, Settings())
-    for key, value in section.items():
-        if key not in Settings.__struct_fields__:
-            _warn_unknown(str(key))
-            continue
-        try:
-            settings = override(settings, key, value)
-        except ValueError as error:
-            raise HandlerError(f"In model-config.yaml, handler.{error}") from error
+    return section
+
+
+def read_settings(model_config: Mapping[str, Any], task: str = "") -> Settings:
+    settings = configure(_DEFAULTS_BY_TASK.get(task, Settings()), model_config)
     return msgspec.structs.replace(settings, task=task)
 
 
-def _warn_unknown(key: str) -> None:
-    known = Settings.__struct_fields__
+def configure(settings: AnySettings, model_config: Mapping[str, Any]) -> AnySettings:
+    """These defaults, with what model-config.yaml changes. The task is left to `detect`."""
+    for key, value in handler_section(model_config).items():
+        if key not in settings.__struct_fields__:
+            _warn_unknown(str(key), settings.__struct_fields__)
+        elif key != "task":
+            try:
+                settings = override(settings, key, value)
+            except ValueError as error:
+                raise HandlerError(f"In model-config.yaml, handler.{error}") from error
+    return settings
+
+
+def _warn_unknown(key: str, known: tuple[str, ...]) -> None:
     close = difflib.get_close_matches(key.lower(), known, n=1)
     advice = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(known)}."
     logger.warning("In model-config.yaml, %r under handler has no effect. %s", key, advice)

@@ -1,6 +1,5 @@
 """Reads what a sentence-transformers model does after its encoder: pool, project, normalise."""
 
-import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,8 @@ from torch import Tensor, nn
 
 from mserve_handlers.errors import HandlerError
 from mserve_handlers.huggingface.checkpoint import Checkpoint, loading
+from mserve_handlers.huggingface.files import REPACKAGE, SENTENCE_MODEL_FILE, STAGES_FILE, read_json
 
-MODEL_FILE = "config_sentence_transformers.json"
 # Older files have a switch for each mode. Their vectors are joined in this order.
 _SWITCHES = {
     "pooling_mode_cls_token": "cls",
@@ -24,33 +23,25 @@ _SWITCHES = {
 }
 
 
-def read_json(folder: Path, name: str) -> Any:
-    """An absent file is an empty one."""
-    if not (folder / name).is_file():
-        return {}
-    with loading(name):
-        return json.loads((folder / name).read_bytes())
-
-
 class Stages:
     """A model with no modules.json is pooled as sentence-transformers would pool it."""
 
     def __init__(self, checkpoint: Checkpoint, pooling: str | None) -> None:
-        self._folder = folder = checkpoint.folder
+        self._folder = folder = checkpoint.root
         is_causal = any(name.endswith("ForCausalLM") for name in checkpoint.architectures)
         self.modes = ["lasttoken" if is_causal else "mean"]
         self.pools_prompt = True
         self.normalizes = False
         self._projections: list[Callable[[Tensor], Tensor]] = []
-        for stage in read_json(folder, "modules.json"):
+        for stage in read_json(folder / STAGES_FILE, list):
             self._add(stage)
         if pooling:
             self.modes = [pooling]
 
-        encoder = read_json(folder, "sentence_bert_config.json")
+        encoder = read_json(checkpoint.folder / "sentence_bert_config.json")
         self.max_length: int | None = encoder.get("max_seq_length")
         self.lowers_case = bool(encoder.get("do_lower_case"))
-        model = read_json(folder, MODEL_FILE)
+        model = read_json(folder / SENTENCE_MODEL_FILE)
         self.prompts: dict[str, str] = model.get("prompts") or {}
         self.default_prompt: str | None = model.get("default_prompt_name")
         self.similarity: str = model.get("similarity_fn_name") or "cosine"
@@ -76,15 +67,14 @@ class Stages:
             )
         if kind in ("Pooling", "Dense") and not (self._folder / name).is_file():
             raise HandlerError(
-                f"modules.json names {name}, which is not in the model's folder. "
-                "Package the model again with `mserve-archive --hf-model NAME_OR_FOLDER`."
+                f"modules.json names {name}, which is not in the model's folder. {REPACKAGE}"
             )
         if kind == "Pooling":
-            self._read_pooling(read_json(self._folder, name))
+            self._read_pooling(read_json(self._folder / name))
         elif kind == "Dense":
             self._projections += [nn.functional.normalize] * self.normalizes
             with loading(stage["path"]):
-                dense = _dense(self._folder / stage["path"], read_json(self._folder, name))
+                dense = _dense(self._folder / stage["path"], read_json(self._folder / name))
             self._projections.append(dense)
             self.normalizes = False
         elif kind == "Normalize":

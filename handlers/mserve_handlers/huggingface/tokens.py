@@ -18,7 +18,7 @@ Tokens = dict[str, list[int]]
 _ASSUMED_LIMIT = 512
 # Tokenising takes over a hundred bytes of memory for each character, so only this many characters
 # are read for each token of the limit. Prose has about four.
-_CHARACTERS_PER_TOKEN = 64
+CHARACTERS_PER_TOKEN = 64
 _HOW_TO_TRUNCATE = (
     'Shorten it, send "truncation": true among the parameters, '
     "or set `handler: {truncation: true}` in model-config.yaml."
@@ -43,7 +43,7 @@ class Tokenizer:
         """`trained_length` replaces the tokenizer's own limit, and `max_length` replaces both."""
         self.plain = tokenizer
         self.limit = _token_limit(tokenizer, model, max_length, trained_length)
-        self._max_characters = self.limit * _CHARACTERS_PER_TOKEN
+        self._max_characters = self.limit * CHARACTERS_PER_TOKEN
         self._usual_side = tokenizer.truncation_side
         self._with_types = (
             "token_type_ids" in tokenizer.model_input_names
@@ -66,11 +66,15 @@ class Tokenizer:
                 )
         return sequences
 
-    def encode_one(self, text: Text, truncation: bool) -> Tokens:
+    def shorten(self, text: Text, truncation: bool) -> list[str]:
+        """Its parts, less what is too far beyond the limit to be worth tokenising."""
         parts = [self._readable(text.name, part, truncation) for part in text.parts]
         if truncation and len(parts) == 2 and self.plain.is_fast:
             parts = self._shorten_pair(parts)
-        tokens: Tokens = dict(self.tokenize(parts, truncation).data)
+        return parts
+
+    def encode_one(self, text: Text, truncation: bool) -> Tokens:
+        tokens: Tokens = dict(self.tokenize(self.shorten(text, truncation), truncation).data)
         count = len(tokens["input_ids"])
         if count > self.limit:
             raise BadInput(

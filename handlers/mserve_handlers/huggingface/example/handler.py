@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import torch
 
 from mserve_handlers.context import Context, is_describe, is_explain
 from mserve_handlers.errors import PredictionException
+from mserve_handlers.huggingface.checkpoint import device_of
 from mserve_handlers.huggingface.example.model import Archive
 from mserve_handlers.huggingface.example.modes import MODES
 from mserve_handlers.huggingface.example.requests import read_request
@@ -29,10 +29,8 @@ class ExampleHandler:
         folder = Path(context.system_properties["model_dir"])
         self._setup, settings = read_setup(folder, context.model_yaml_config)
         options = compile_options(context.model_yaml_config)
-        gpu_id = context.system_properties["gpu_id"]
-        device = torch.device("cpu") if gpu_id is None else torch.device("cuda", gpu_id)
         weights = (context.manifest or {}).get("model", {}).get("serializedFile")
-        archive = Archive(folder, weights, device, self._setup, settings, options)
+        archive = Archive(folder, weights, device_of(context), self._setup, settings, options)
         self._mode = MODES[self._setup.mode](archive)
         if options is not None and not self._mode.runner:
             logger.warning("pt2.compile has no effect in this mode, or on a TorchScript model.")

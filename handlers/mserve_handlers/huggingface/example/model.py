@@ -7,21 +7,20 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedTokenizerBase
 
 from mserve_handlers.errors import HandlerError
 from mserve_handlers.huggingface.bodies import BadInput
 from mserve_handlers.huggingface.checkpoint import Checkpoint
 from mserve_handlers.huggingface.example.files import load_tokenizer
 from mserve_handlers.huggingface.example.setup import Setup
-from mserve_handlers.huggingface.explain.words import within_limit
 from mserve_handlers.huggingface.runner import Reader, Runner
 from mserve_handlers.huggingface.settings import Settings
-from mserve_handlers.huggingface.tokens import Tokens
+from mserve_handlers.huggingface.tasks.encoder import PROBE
+from mserve_handlers.huggingface.tokens import CHARACTERS_PER_TOKEN, Tokens
 
 if TYPE_CHECKING:
     from mserve_handlers.huggingface.explain.embeddings import Pick, TokenAttributor
-
-PROBE = ("It was slow to start, and yet by the end nobody wanted to leave.", "No.", "It rained.")
 
 Reply = Generator[None, None, dict[str, Any]]
 
@@ -57,7 +56,7 @@ class Mode:
 
     def encode(self, parts: Sequence[str]) -> Tokens:
         """As in the example, long text is cut and the model is given no token types."""
-        kept = [within_limit(self.tokenizer, part, self.max_length) for part in parts]
+        kept = [_within_limit(self.tokenizer, part, self.max_length) for part in parts]
         ids = self.tokenizer(*kept, truncation=True, max_length=self.max_length)["input_ids"]
         if not ids:
             raise BadInput("The input has no tokens that this model knows. Send some words.")
@@ -135,3 +134,16 @@ class Mode:
             )
         file = self.archive.folder / self.archive.weights
         return torch.jit.load(file, self.archive.device).eval()  # type: ignore[no-untyped-call]
+
+
+def _within_limit(tokenizer: PreTrainedTokenizerBase, text: str, limit: int) -> str:
+    """Drops text far beyond `limit` tokens, as truncating two long texts takes quadratic memory."""
+    if len(text) <= 2 * limit:
+        return text
+    keeps_end = tokenizer.truncation_side == "left"
+    size = limit * CHARACTERS_PER_TOKEN
+    text = text[-size:] if keeps_end else text[:size]
+    encodings = tokenizer(text, add_special_tokens=False, verbose=False).encodings
+    if not encodings or len(offsets := encodings[0].offsets) <= 2 * limit:
+        return text
+    return text[offsets[-2 * limit][0] :] if keeps_end else text[: offsets[2 * limit][0]]

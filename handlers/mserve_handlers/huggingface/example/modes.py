@@ -10,11 +10,11 @@ from torch import Tensor
 
 from mserve_handlers.huggingface.bodies import BadInput
 from mserve_handlers.huggingface.example.files import load_labels
-from mserve_handlers.huggingface.example.model import PROBE, Archive, Mode, Reply
+from mserve_handlers.huggingface.example.model import Archive, Mode, Reply
 from mserve_handlers.huggingface.explain.targets import label_index, position
 from mserve_handlers.huggingface.media.turns import in_turn
-from mserve_handlers.huggingface.runner import Forward
-from mserve_handlers.huggingface.tasks.encoder import labels_of, unpadded
+from mserve_handlers.huggingface.tasks.encoder import PROBE, labels_of
+from mserve_handlers.huggingface.tasks.question_answering import read_logits
 from mserve_handlers.huggingface.tokens import Tokens
 
 
@@ -82,7 +82,7 @@ class QuestionAnswering(Mode):
 
     def __init__(self, archive: Archive) -> None:
         super().__init__(archive)
-        self.start_runner(self._read, first_token_only=False)
+        self.start_runner(read_logits, first_token_only=False)
 
     def predict(self, sequences: Sequence[Tokens]) -> list[Any]:
         if self.runner:
@@ -104,10 +104,6 @@ class QuestionAnswering(Mode):
             target = int(self.attributor.predict(tokens)[logits].argmax())
         token = position(target, len(tokens["input_ids"]), "The target, a token's position,")
         return (yield from self.importances(tokens, lambda output: output[logits][:, token]))
-
-    def _read(self, forward: Forward, batch: dict[str, Tensor]) -> list[Tensor]:
-        output = forward(**batch)
-        return unpadded(torch.stack((output.start_logits, output.end_logits), -1), batch)
 
     def _answer(self, tokens: Tokens, logits: Tensor) -> str:
         ids = tokens["input_ids"]

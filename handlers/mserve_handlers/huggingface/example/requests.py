@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from mserve_handlers.huggingface.bodies import BadInput, read_payload
+from mserve_handlers.huggingface.bodies import BadInput, read_body
 
 _OPENS_AS_DICTIONARY = re.compile(r"""\{\s*["'](text|question|context|target)["']\s*:""")
 # Python's parser takes hundreds of bytes of memory for each character.
@@ -50,7 +50,7 @@ def _value(row: Any, content_type: str | None) -> Any:
     if not isinstance(value, bytes | bytearray):
         return value  # An envelope has decoded it.
     as_text = "text/plain;" + (content_type or "").partition(";")[2]
-    return read_payload({"body": bytearray(value)}, as_text).inputs
+    return read_body(bytearray(value), as_text).inputs
 
 
 def _dictionary(text: str) -> Any:

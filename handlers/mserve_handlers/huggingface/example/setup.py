@@ -1,6 +1,5 @@
 """The example's settings: `handler:` in the YAML, or setup_config.json in older archives."""
 
-import json
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +8,8 @@ from typing import Any, Literal
 import msgspec
 
 from mserve_handlers.errors import HandlerError
-from mserve_handlers.huggingface.settings import Count, Settings, read_settings
+from mserve_handlers.huggingface.files import read_json
+from mserve_handlers.huggingface.settings import Count, Settings, handler_section, read_settings
 
 logger = logging.getLogger(__name__)
 
@@ -34,11 +34,10 @@ class Setup(msgspec.Struct, frozen=True):
 
 def read_setup(folder: Path, model_config: Mapping[str, Any]) -> tuple[Setup, Settings]:
     """The example's own settings, and those that it shares with the `huggingface` handler."""
-    section = model_config.get("handler") or {}
-    if not isinstance(section, Mapping):
-        raise HandlerError(f"In model-config.yaml, handler is {section!r:.60}, but must hold keys.")
+    section = handler_section(model_config)
     values = {
-        str(key): _cleaned(key, value) for key, value in (_saved(folder) | {**section}).items()
+        str(key): _cleaned(key, value)
+        for key, value in (read_json(folder / _FILE) | {**section}).items()
     }
     for key, value in values.items():
         if key in _WITHOUT_EFFECT:
@@ -55,16 +54,6 @@ def read_setup(folder: Path, model_config: Mapping[str, Any]) -> tuple[Setup, Se
             "question_answering or text_generation, and save_mode pretrained or torchscript."
         ) from error
     return setup, read_settings({"handler": {key: values[key] for key in _SHARED if key in values}})
-
-
-def _saved(folder: Path) -> dict[str, Any]:
-    if not (folder / _FILE).is_file():
-        return {}
-    try:
-        # Given bytes, json reads UTF-8 and UTF-16, with or without a byte-order mark.
-        return msgspec.convert(json.loads((folder / _FILE).read_bytes()), dict[str, Any])
-    except (ValueError, msgspec.ValidationError, RecursionError) as error:
-        raise HandlerError(f"Cannot read {_FILE}: {error}. Save it as a JSON object.") from error
 
 
 def _cleaned(key: str, value: Any) -> Any:

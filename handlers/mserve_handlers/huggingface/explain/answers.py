@@ -12,7 +12,12 @@ from mserve_handlers.huggingface.explain.integration import Work
 from mserve_handlers.huggingface.explain.targets import read_ask
 from mserve_handlers.huggingface.explain.text_model import Passage, TextModel
 from mserve_handlers.huggingface.explain.words import Word, find_words
-from mserve_handlers.huggingface.tasks.question_answering import _OVERLAP, _WINDOW
+from mserve_handlers.huggingface.tasks.question_answering import (
+    best_spans,
+    chances_in,
+    read_question,
+    split_context,
+)
 from mserve_handlers.huggingface.windows import Document, Window
 
 
@@ -30,10 +35,12 @@ class QuestionAnswering(TextModel):
 
     def explain(self, payload: Payload) -> Work[dict[str, Any]]:
         ask = read_ask(payload, self.settings)
-        question, context = _read_question(ask.inputs)
-        passages = self._windows(question, context)
+        question, context = parts = read_question("The input", ask.inputs)
+        document, windows = split_context(self.limits, "The input", parts, self.settings)
+        words = self._words(question, context)
+        passages = [_passage(words, document, window) for window in windows]
         if ask.target is None:
-            span = yield from self._best_span(passages)
+            span = yield from self._best_span(windows, passages)
         else:
             span = _span_at(passages, *_characters(ask.target, context))
 
@@ -45,34 +52,25 @@ class QuestionAnswering(TextModel):
         reply = yield from self.reply(span.passage, target, pick, ask.steps)
         return reply | {"question_words": sum(word.part == 0 for word in span.passage.words)}
 
-    def _windows(self, *parts: str) -> list[Passage]:
-        """The windows that a prediction reads."""
-        settings = self.settings
-        document = Document(self.limits, "The input", parts, settings.max_request_tokens)
-        size = min(settings.max_seq_len or _WINDOW, self.limits.limit)
-        overlap = min(size // 2, _OVERLAP) if settings.doc_stride is None else settings.doc_stride
+    def _words(self, *parts: str) -> list[Word]:
         # As in the document, a model that is padded on the left takes the context first.
         step = -1 if self.tokenizer.padding_side == "left" else 1
         encoding = self.limits.tokenize(parts[::step], truncation=False)[0]
         words = find_words(encoding, parts[::step])
         for word in words:
             word.part = (0, 1)[::step][word.part]
-        return [_passage(words, document, window) for window in document.windows(size, overlap)]
+        return words
 
-    def _best_span(self, passages: list[Passage]) -> Work[Span]:
+    def _best_span(self, windows: list[Window], passages: list[Passage]) -> Work[Span]:
         candidates = []
-        for passage in passages:
+        for window, passage in zip(windows, passages, strict=True):
             yield
-            output = self.attributor.predict(passage.tokens)
-            inside = _context_tokens(passage)
-            # The first token takes its share as "no answer", so windows can be compared.
-            starts, ends = (
-                logits[0, [0, *inside]].softmax(-1)[1:]
-                for logits in (output.start_logits, output.end_logits)
+            output = self.attributor.predict(window.tokens)
+            logits = torch.stack((output.start_logits[0], output.end_logits[0]), -1)
+            first, last, score = next(
+                best_spans(chances_in(window, logits, self.limits), self.settings)
             )
-            scores = torch.outer(starts, ends).triu().tril(self.settings.max_answer_len - 1)
-            first, last = divmod(int(scores.argmax()), len(inside))
-            candidates.append((float(scores.max()), Span(passage, inside[first], inside[last])))
+            candidates.append((score, Span(passage, window.offset + first, window.offset + last)))
         return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
@@ -89,10 +87,6 @@ def _passage(words: list[Word], document: Document, window: Window) -> Passage:
         if tokens:
             inside.append(replace(word, tokens=tokens))
     return Passage(window.tokens, inside)
-
-
-def _context_tokens(passage: Passage) -> list[int]:
-    return [token for word in passage.words if word.part == 1 for token in word.tokens]
 
 
 def _span_at(passages: list[Passage], start: int, end: int) -> Span:
@@ -115,15 +109,4 @@ def _characters(target: Any, context: str) -> tuple[int, int]:
     raise BadInput(
         f"The target {reprlib.repr(target):.100} is not in the context. Give words as the context "
         f'spells them, or characters from 0 to {len(context)} as {{"start": ..., "end": ...}}.'
-    )
-
-
-def _read_question(inputs: Any) -> tuple[str, str]:
-    match inputs:
-        case {"question": str(question), "context": str(context), **rest} if not rest:
-            if question.strip() and context.strip():
-                return question, context
-    raise BadInput(
-        'Send {"inputs": {"question": ..., "context": ...}}, with words in both. '
-        f"The input is {reprlib.repr(inputs):.100}."
     )

@@ -7,7 +7,7 @@ from mserve_handlers.huggingface.bodies import BadInput
 from mserve_handlers.huggingface.checkpoint import Checkpoint
 from mserve_handlers.huggingface.explain.embeddings import Pick, TokenAttributor
 from mserve_handlers.huggingface.explain.integration import Work
-from mserve_handlers.huggingface.explain.words import Word, find_words, within_limit
+from mserve_handlers.huggingface.explain.words import Word, find_words
 from mserve_handlers.huggingface.inputs import read_each, read_text_or_pair
 from mserve_handlers.huggingface.settings import Settings
 from mserve_handlers.huggingface.tasks.encoder import labels_of
@@ -42,7 +42,7 @@ class TextModel:
             raise BadInput(f"An explanation takes one input, but there are {len(texts)}.")
         # This refuses whatever a prediction would.
         self.limits.encode_one(texts[0], truncation)
-        kept = [within_limit(self.tokenizer, part, self.limits.limit) for part in texts[0].parts]
+        kept = self.limits.shorten(texts[0], truncation)
         encoded = self.limits.tokenize(kept, truncation=True)
         if not (words := find_words(encoded[0], kept)):
             raise BadInput("The input has no tokens that this model knows. Send some words.")

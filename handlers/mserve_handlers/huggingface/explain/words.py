@@ -4,10 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tokenizers import Encoding
-from transformers import PreTrainedTokenizerBase
-
-# More than prose ever has, so that a huge text is not tokenised whole.
-_CHARACTERS_PER_TOKEN = 64
 
 
 @dataclass
@@ -41,16 +37,3 @@ def find_words(encoding: Encoding, parts: Sequence[str]) -> list[Word]:
         word.start += written.find(word.text)
         word.end = word.start + len(word.text)
     return words
-
-
-def within_limit(tokenizer: PreTrainedTokenizerBase, text: str, limit: int) -> str:
-    """Drops text far beyond `limit` tokens, as truncating two long texts takes quadratic memory."""
-    if len(text) <= 2 * limit:
-        return text
-    keeps_end = tokenizer.truncation_side == "left"
-    size = limit * _CHARACTERS_PER_TOKEN
-    text = text[-size:] if keeps_end else text[:size]
-    encodings = tokenizer(text, add_special_tokens=False, verbose=False).encodings
-    if not encodings or len(offsets := encodings[0].offsets) <= 2 * limit:
-        return text
-    return text[offsets[-2 * limit][0] :] if keeps_end else text[: offsets[2 * limit][0]]

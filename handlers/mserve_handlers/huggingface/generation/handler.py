@@ -6,15 +6,12 @@ import json
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
-
-import torch
 
 from mserve_handlers.context import Context, is_describe, is_explain
 from mserve_handlers.errors import PredictionException
-from mserve_handlers.huggingface.bodies import read_object, read_payload
-from mserve_handlers.huggingface.checkpoint import Checkpoint
+from mserve_handlers.huggingface.bodies import read_object, read_payload, read_route
+from mserve_handlers.huggingface.checkpoint import open_checkpoint
 from mserve_handlers.huggingface.detect import TEXT_GENERATION, TEXT_TO_TEXT, named_task
 from mserve_handlers.huggingface.generation.engine import Engine
 from mserve_handlers.huggingface.generation.inference_api import Generation
@@ -23,7 +20,8 @@ from mserve_handlers.huggingface.generation.openai import ChatCompletion, Comple
 from mserve_handlers.huggingface.generation.order import Dialogue, Order, Piece
 from mserve_handlers.huggingface.generation.prompts import Prompts
 from mserve_handlers.huggingface.generation.sequence import Sequence
-from mserve_handlers.huggingface.generation.settings import read_settings
+from mserve_handlers.huggingface.generation.settings import Settings
+from mserve_handlers.huggingface.settings import configure
 from mserve_handlers.streaming import send_intermediate_predict_response
 
 logger = logging.getLogger(__name__)
@@ -38,16 +36,14 @@ class GenerationHandler:
     raw_bodies = True
 
     def initialize(self, context: Context) -> None:
-        settings = read_settings(context.model_yaml_config)
-        gpu_id = context.system_properties["gpu_id"]
-        checkpoint = Checkpoint(
-            Path(context.system_properties["model_dir"]),
-            device=torch.device("cpu") if gpu_id is None else torch.device("cuda", gpu_id),
-            trust_remote_code=settings.trust_remote_code,
-        )
+        settings = configure(Settings(), context.model_yaml_config)
+        checkpoint = open_checkpoint(context, settings.trust_remote_code)
+        if checkpoint.compile_options is not None:
+            logger.warning("pt2.compile has no effect on a model that generates text.")
         self._task = named_task(context.model_yaml_config)
         self._engine = Engine(lambda: LanguageModel(checkpoint, settings), settings.max_sequences)
         self._model = self._engine.model
+        self._pipeline_tag = TEXT_TO_TEXT if self._model.has_encoder else TEXT_GENERATION
         self._prompts = Prompts(self._model, checkpoint.load_tokenizer(), settings)
         # Tokenising a long prompt on the event loop would hold up every stream.
         self._reader = ThreadPoolExecutor(1, "prompts")
@@ -77,13 +73,8 @@ class GenerationHandler:
             return dialogue.whole(results)
 
     def _read(self, row: Body, context: Context, index: int) -> Dialogue:
-        route = (context.get_request_header(index, "url_path") or "").strip("/")
-        if route and route not in _OPENAI_ROUTES:
-            raise PredictionException(
-                f"This model generates text, so it does not serve /{route:.60}. "
-                f"Use /{', /'.join(_OPENAI_ROUTES)} or /predictions/{context.model_name}.",
-                404,
-            )
+        request = context.request_processor[index]
+        route = read_route(request, self._pipeline_tag, _OPENAI_ROUTES, context.model_name)
         content_type = context.get_request_header(index, "Content-Type")
         if route:
             document = read_object(row, content_type)
@@ -117,7 +108,7 @@ class GenerationHandler:
         reason = self._engine.why_not_batched
         sharing = f"sequences take turns, as {reason}" if reason else "sequences share each step"
         return {
-            "task": TEXT_TO_TEXT if self._model.has_encoder else TEXT_GENERATION,
+            "task": self._pipeline_tag,
             "path": "interleaved" if reason else "batched",
             "path_detail": f"{self._model.kernel}; {sharing}",
             "max_length": self._prompts.max_length,

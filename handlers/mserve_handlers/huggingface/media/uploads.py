@@ -6,9 +6,7 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
-from mserve_handlers.huggingface.bodies import BadInput, Payload, read_payload
+from mserve_handlers.huggingface.bodies import BadInput, Payload, read_body, read_form
 
 _SHAPE = (
     "Send the file as the body (curl -T FILE), in a form (curl -F data=@FILE), "
@@ -22,22 +20,12 @@ _TEXT = re.compile(rb"(?:\xef\xbb\xbf)?([\t\n\r -~]*)")
 
 def read_upload(row: Mapping[str, bytearray], content_type: str | None) -> Payload:
     """The inputs are the file's bytes, unless the request is JSON. Pass them to `file_bytes`."""
-    bodies = [body for name, body in row.items() if name != "parameters"]
-    if len(bodies) != 1:
-        raise BadInput(
-            f"The form has {len(bodies)} fields besides parameters, but must have one. {_SHAPE}"
-        )
-    if _OPENS_AS_OBJECT.match(bodies[0]):
-        payload = read_payload({"body": bodies[0]}, _as_json(content_type))
-    else:
-        payload = Payload(bodies[0])
-    if "parameters" not in row:
-        return payload
-    try:
-        parameters = msgspec.json.decode(row["parameters"], type=dict[str, Any])
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise BadInput(f"The form's parameters must be a JSON object: {error}.") from error
-    return Payload(payload.inputs, {**payload.parameters, **parameters})
+
+    def read(body: bytearray) -> Payload:
+        is_json = _OPENS_AS_OBJECT.match(body)
+        return read_body(body, _as_json(content_type)) if is_json else Payload(body)
+
+    return read_form(row, _SHAPE, read)
 
 
 def file_bytes(value: Any) -> bytes | bytearray:

@@ -14,7 +14,7 @@ from mserve_handlers.huggingface.runner import Forward, Runner
 from mserve_handlers.huggingface.settings import Settings
 from mserve_handlers.huggingface.tokens import Text, Tokenizer, Tokens
 
-_PROBE = (
+PROBE = (
     "The first half drags, and yet by the end I did not want to leave the cinema.",
     "No.",
     "It rained on Tuesday.",
@@ -47,7 +47,7 @@ class EncoderTask(ABC):
             checkpoint,
             model,
             self.read,
-            [self.probe(text) for text in _PROBE],
+            [self.probe(text) for text in PROBE],
             accelerate=settings.accelerate,
             first_token_only=first_token_only,
         )

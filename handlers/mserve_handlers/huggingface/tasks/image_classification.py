@@ -1,23 +1,24 @@
 """Image classification, batched, and scored as transformers' pipeline scores it."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
 from transformers import AutoModelForImageClassification, BatchFeature
 
+from mserve_handlers.compiling import Compiled
+from mserve_handlers.huggingface.agreement import agree
 from mserve_handlers.huggingface.bodies import BadInput
 from mserve_handlers.huggingface.checkpoint import Checkpoint
 from mserve_handlers.huggingface.media.images import PixelReader
 from mserve_handlers.huggingface.media.uploads import read_upload
-from mserve_handlers.huggingface.settings import Settings, override
+from mserve_handlers.huggingface.settings import Settings
 from mserve_handlers.huggingface.tasks.encoder import labels_of
-from mserve_handlers.huggingface.tasks.text_classification import _usual_function, ranked, score
+from mserve_handlers.huggingface.tasks.text_classification import ranked, score, usual_function
 
 _PARAMETERS = ("top_k", "function_to_apply")
-_USUAL_TOP_K = 5
 # A CPU is fully used by a few images, and larger passes only cost it memory.
 _IMAGES_PER_PASS = {"cpu": 8, "cuda": 64}
 _MAX_IMAGES = 64
@@ -38,9 +39,16 @@ class ImageClassification:
         self._reader = PixelReader(checkpoint, settings)
         self._model = checkpoint.load_model(AutoModelForImageClassification, settings.dtype)
         self._labels = labels_of(self._model)
-        is_default = settings.top_k == Settings().top_k
-        self._settings = override(settings, "top_k", _USUAL_TOP_K) if is_default else settings
-        self._logits([self._reader.blank()])  # Warms up.
+        self._settings = settings
+        self._forward: Callable[..., torch.Tensor] = self._plain_forward
+        self._compiled = "no"
+        probe = [self._reader.blank()]
+        expected = self._logits(probe)  # This also warms up.
+        if checkpoint.compile_options is not None:
+            self._forward = compiled = Compiled(self._forward, checkpoint.compile_options)
+            dtype = self._model.dtype
+            failure = compiled.check(lambda: agree(self._logits(probe), expected, dtype))
+            self._compiled = f"no, {failure}" if failure else "yes"
 
     def prepare(self, row: Mapping[str, bytearray], content_type: str | None) -> Job:
         payload = read_upload(row, content_type)
@@ -62,7 +70,12 @@ class ImageClassification:
             "task": "image-classification",
             "path": "batched",
             "path_detail": "images of one size share a forward pass",
+            "compiled": self._compiled,
         }
+
+    def _plain_forward(self, **pixels: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self._model(**pixels).logits
+        return logits
 
     @torch.inference_mode()
     def _logits(self, images: Sequence[Pixels]) -> list[torch.Tensor]:
@@ -77,9 +90,9 @@ class ImageClassification:
                 group = indices[start : start + per_pass]
                 batch = {name: torch.cat([images[i][name] for i in group]) for name in images[0]}
                 inputs = BatchFeature(batch).to(self._model.dtype).to(self._model.device)
-                logits.update(zip(group, self._model(**inputs).logits.float().cpu(), strict=True))
+                logits.update(zip(group, self._forward(**inputs).float().cpu(), strict=True))
         return [logits[index] for index in range(len(images))]
 
     def _rank(self, logits: torch.Tensor, settings: Settings) -> list[dict[str, Any]]:
-        function = settings.function_to_apply or _usual_function(self._model.config)
+        function = settings.function_to_apply or usual_function(self._model.config)
         return ranked(self._labels, score(logits, function).tolist())[: settings.top_k]

@@ -10,9 +10,9 @@ from transformers import PreTrainedConfig
 from mserve_handlers.errors import HandlerError
 from mserve_handlers.huggingface.bodies import BadInput, Payload
 from mserve_handlers.huggingface.checkpoint import Checkpoint
+from mserve_handlers.huggingface.files import SENTENCE_MODEL_FILE, read_json
 from mserve_handlers.huggingface.inputs import read_each, read_string, shown
 from mserve_handlers.huggingface.settings import ScoreFunction, Settings
-from mserve_handlers.huggingface.stages import MODEL_FILE, read_json
 from mserve_handlers.huggingface.tasks.encoder import Job
 from mserve_handlers.huggingface.tasks.text_classification import (
     TextClassification,
@@ -35,7 +35,7 @@ class Ranking(TextClassification):
                 "Serve it with `handler: {task: text-classification}`, and send it pairs."
             )
         super().__init__(checkpoint, settings)
-        saved = read_json(checkpoint.folder, MODEL_FILE).get("activation_fn")
+        saved = read_json(checkpoint.root / SENTENCE_MODEL_FILE).get("activation_fn")
         self._relevance = _saved_function(saved, checkpoint.config)
 
     def prepare(self, payload: Payload) -> Job:

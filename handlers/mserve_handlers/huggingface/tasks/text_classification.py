@@ -22,7 +22,7 @@ class TextClassification(EncoderTask):
     def __init__(self, checkpoint: Checkpoint, settings: Settings) -> None:
         model = checkpoint.load_model(AutoModelForSequenceClassification, settings.dtype)
         self._labels = labels_of(model)
-        self._function = settings.function_to_apply or _usual_function(model.config)
+        self._function = settings.function_to_apply or usual_function(model.config)
         super().__init__(checkpoint, settings, model, first_token_only=True)
 
     def prepare(self, payload: Payload) -> Job:
@@ -60,7 +60,7 @@ def ranked(labels: Sequence[str], scores: Sequence[float]) -> list[dict[str, Any
     return [{"label": labels[index], "score": scores[index]} for index in best_first(scores)]
 
 
-def _usual_function(config: PreTrainedConfig) -> ScoreFunction:
+def usual_function(config: PreTrainedConfig) -> ScoreFunction:
     if config.problem_type == "regression":
         return "none"
     if config.problem_type == "multi_label_classification" or config.num_labels == 1:
