@@ -26,7 +26,8 @@ class _Control(msgspec.Struct):
 
 
 async def _model(exchange: Exchange) -> Model:
-    return await exchange.service.find(exchange.path["model"], exchange.path.get("version"))
+    name, version = exchange.path["model"], exchange.path.get("version")
+    return await service.described(exchange.service.registry, name, version)
 
 
 def _as_tensors(model: Model, request: Request, headers: Mapping[str, str]) -> Finish | None:

@@ -35,15 +35,13 @@ _NUMBERS = [field.name.replace("_", "-") for field in fields(Node) if field.name
 
 
 def read_workflow_spec(path: Path) -> WorkflowSpec:
-    document = read_yaml(path)
-    warnings: list[str] = []
+    document = {_plain(key): value for key, value in read_yaml(path).items()}
+    unread = sorted(document.keys() - {"models", "dag"})
+    warnings = [_no_effect(key, "at the top", ["models", "dag"]) for key in unread]
     models = _mapping(document.get("models") or {}, "models")
     shared = {key: value for key, value in models.items() if not isinstance(value, dict)}
     defaults = _node(Node(), shared, "models", warnings)
-    dag = {
-        node: [str(name) for name in (after if isinstance(after, list) else [after] * bool(after))]
-        for node, after in _mapping(document.get("dag"), "dag").items()
-    }
+    dag = {node: _names(after) for node, after in _mapping(document.get("dag"), "dag").items()}
     names = dict.fromkeys(name for node, after in dag.items() for name in (node, *after))
     try:
         graph = Graph({name: [node for node in dag if name in dag[node]] for name in names})
@@ -60,7 +58,7 @@ def read_workflow_spec(path: Path) -> WorkflowSpec:
         if name not in models:
             nodes[name] = replace(defaults, min_workers=1, max_workers=1, batch_size=1)
             continue
-        keys = _mapping(models[name], name)
+        keys = {_plain(key): value for key, value in _mapping(models[name], name).items()}
         if not isinstance(url := keys.pop("url", None), str):
             raise InvalidModel(f"In the workflow's spec, the model {name!r} needs a url.")
         nodes[name] = _node(replace(defaults, url=url.strip()), keys, name, warnings)
@@ -75,13 +73,26 @@ def _mapping(value: Any, name: str) -> dict[str, Any]:
     return {str(key): item for key, item in value.items()}
 
 
+def _names(value: Any) -> list[str]:
+    """A list, which may have lost its brackets."""
+    names = value if isinstance(value, list) else str(value or "").split(",")
+    return [text for name in names if (text := str(name).strip())]
+
+
+def _plain(key: object) -> str:
+    return str(key).strip().lower().replace("_", "-")
+
+
+def _no_effect(key: str, where: str, known: list[str]) -> str:
+    advice = f" Did you mean {meant}?" if (meant := nearest(_plain(key), known, 0.7)) else ""
+    return f"{key!r} {where} has no effect.{advice}"
+
+
 def _node(base: Node, keys: Mapping[str, Any], where: str, warnings: list[str]) -> Node:
     numbers: dict[str, Any] = {}
     for written, value in keys.items():
-        key = written.strip().lower().replace("_", "-")
-        if key not in _NUMBERS:
-            advice = f" Did you mean {meant}?" if (meant := nearest(key, _NUMBERS, 0.7)) else ""
-            warnings.append(f"{written!r} under {where!r} has no effect.{advice}")
+        if (key := _plain(written)) not in _NUMBERS:
+            warnings.append(_no_effect(written, f"under {where!r}", _NUMBERS))
         elif str(value).strip().isdecimal():
             numbers[key.replace("-", "_")] = int(value)
         else:

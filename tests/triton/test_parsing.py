@@ -15,7 +15,8 @@ from tritonclient.grpc import model_config_pb2
 from mserve.api.open_inference_body import read_request
 from mserve.errors import BadRequest, InvalidModel
 from mserve.models.triton import schema
-from mserve.models.triton.config_file import check_tensors, parse_config
+from mserve.models.triton.config_file import check_tensors, parse_config, read_labels
+from mserve.models.workflow_spec import read_workflow_spec
 from mserve_handlers.errors import PredictionException
 from mserve_handlers.triton import messages, pb_utils
 from mserve_handlers.triton.arrays import DTYPES, to_array, to_tensor
@@ -34,6 +35,30 @@ def test_config_reads_the_same_however_it_was_saved(encoding, newline):
     assert config == parse_config(CONFIG.encode(), "it")
     assert config["input"][0]["dims"] == [2, -1]
     assert config["parameters"] == {"k": {"string_value": "a#b"}}
+
+
+def test_value_that_is_not_utf8_is_refused_and_not_changed():
+    with pytest.raises(InvalidModel, match="Save it as UTF-8"):
+        parse_config(CONFIG.replace("a#b", "Zürich").encode("latin-1"), "it")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\r\n", "\r", " \r\r\n"])
+def test_labels_keep_their_numbers_however_they_were_saved(tmp_path, encoding, newline):
+    (tmp_path / "l").write_bytes("cat\n\ncafé\n".replace("\n", newline).encode(encoding))
+    config = {"output": [{"name": "Y", "label_filename": "l"}]}
+    assert read_labels(tmp_path, config) == {"Y": ["cat", "", "café"]}
+
+
+def test_workflow_spec_reads_the_same_however_it_was_typed(tmp_path):
+    def read(text):
+        (tmp_path / "spec.yaml").write_text(text)
+        spec = read_workflow_spec(tmp_path / "spec.yaml")
+        return spec.nodes, spec.dag, spec.warnings
+
+    clean = read("models: {b: {url: b.mar}}\ndag:\n  a: [b, c]")
+    assert read("Models: {b: {URL: b.mar}}\nDAG:\n  a: b, c") == clean
+    assert "Did you mean models?" in read("model: {b: {url: b.mar}}\ndag: {a: [b]}")[2][0]
 
 
 @given(st.integers(0, len(CONFIG)), st.integers(0, 20), st.binary(max_size=8))
@@ -93,7 +118,7 @@ def test_any_json_data_gives_the_declared_array_or_a_400(datatype, data):
 
 
 @pytest.mark.parametrize(
-    "datatype, data", [("INT32", "[1.5]"), ("UINT8", "[256]"), ("BOOL", "[2]")]
+    "datatype, data", [("INT32", "[1.5]"), ("UINT8", "[256]"), ("BOOL", "[2]"), ("FP16", "[70000]")]
 )
 def test_value_is_never_changed_to_fit_its_type(datatype, data):
     with pytest.raises(PredictionException):

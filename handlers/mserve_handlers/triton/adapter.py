@@ -32,6 +32,8 @@ class Adapter:
             return [self.config]
         requests = [messages.decode_request(row["body"]) for row in data]
         for request in requests:
+            if len(request.outputs) > 1:
+                request.outputs = list({each.name: each for each in request.outputs}.values())
             for tensor in request.inputs if request.is_step else ():
                 tensor.shape = fitted(tensor.shape, self.inputs[tensor.name].shape)
         return self.answer(requests, context)

@@ -4,7 +4,6 @@ import functools
 import json
 import math
 import re
-import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ import msgspec
 import numpy as np
 
 from mserve_handlers.errors import PredictionException
-from mserve_handlers.triton.messages import Tensor
+from mserve_handlers.triton.messages import Tensor, pack_strings, unpack_strings
 
 Array = np.ndarray[Any, Any]
 
@@ -28,7 +27,6 @@ _DATATYPES = {dtype: datatype for datatype, dtype in DTYPES.items()}
 _JSON_ELEMENTS = {"b": bool, "u": int, "i": int, "f": float, "O": str}
 _OPENING = re.compile(rb"[\[\s]{0,256}")
 _MAX_NESTING = 32
-_LENGTH = struct.Struct("<I")
 
 
 def datatype_of_array(array: Array) -> str | None:
@@ -48,7 +46,7 @@ def to_array(tensor: Tensor) -> Array:
         if array.size != (count := math.prod(tensor.shape)):
             raise ValueError(f"it has {array.size} elements, and not {count}")
         return array.reshape(tensor.shape)
-    except (ValueError, OverflowError, RecursionError) as error:
+    except (ValueError, ArithmeticError, RecursionError) as error:
         wanted = f"{tensor.datatype} {list(tensor.shape)}"
         raise PredictionException(
             f"The data of {tensor.name!r} is not {wanted}: {error}.", 400
@@ -67,18 +65,11 @@ def to_tensor(name: str, array: Array, as_json: bool = False) -> Tensor:
 
 
 def pack_bytes(array: Array) -> bytes:
-    elements = map(as_bytes, array.ravel().tolist())
-    return b"".join(part for each in elements for part in (_LENGTH.pack(len(each)), each))
+    return pack_strings(map(as_bytes, array.ravel().tolist()))
 
 
 def unpack_bytes(data: bytes | memoryview) -> Array:
-    elements, start = [], 0
-    while start < len(data):
-        body = start + _LENGTH.size
-        if body > len(data) or (start := body + _LENGTH.unpack_from(data, start)[0]) > len(data):
-            raise ValueError("an element is cut off. Each is a 4-byte length, and then its bytes")
-        elements.append(bytes(data[body:start]))
-    return np.array(elements, dtype=object)
+    return np.array(unpack_strings(data), dtype=object)
 
 
 def as_bytes(element: object) -> bytes:
@@ -112,7 +103,8 @@ def _from_json(text: memoryview, dtype: np.dtype[Any]) -> Array:
         raise
     except msgspec.DecodeError:  # NaN and Infinity, which Triton and its clients allow.
         values = msgspec.convert(json.loads(bytes(text)), wanted)
-    array = np.array(values, dtype=dtype)
+    with np.errstate(over="raise"):
+        array = np.array(values, dtype=dtype)
     if dtype.kind != "O":
         return array
     if array.ndim != depth:

@@ -3,7 +3,8 @@
 The frontend imports this too. It never looks inside a tensor's data, and so needs no NumPy.
 """
 
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -28,6 +29,7 @@ ITEM_BYTES = {
     "FP64": 8,
     "BYTES": 0,
 }
+_LENGTH = struct.Struct("<I")
 
 
 class Tensor(msgspec.Struct, array_like=True, gc=False):
@@ -68,6 +70,21 @@ encode = msgspec.msgpack.Encoder().encode
 # The data of a decoded tensor is a view of the body, and not a copy.
 decode_request = msgspec.msgpack.Decoder(InferRequest).decode
 decode_response = msgspec.msgpack.Decoder(InferResponse).decode
+
+
+def pack_strings(elements: Iterable[bytes]) -> bytes:
+    return b"".join(part for each in elements for part in (_LENGTH.pack(len(each)), each))
+
+
+def unpack_strings(data: bytes | memoryview) -> list[bytes]:
+    """Raises ValueError."""
+    strings, end = [], 0
+    while (start := end + _LENGTH.size) <= len(data):
+        end = start + _LENGTH.unpack_from(data, end)[0]
+        strings.append(bytes(data[start:end]))
+    if end != len(data):
+        raise ValueError("an element is cut off. Each is a 4-byte length, and then its bytes")
+    return strings
 
 
 def response_from(model: str, body: bytes) -> InferResponse:

@@ -46,8 +46,11 @@ def completed(written: Config, session: Any) -> Config:
 
 
 def _batches(graph: dict[str, list[Any]]) -> bool:
-    named = all(n.shape and _BATCH_DIMENSION.fullmatch(str(n.shape[0])) for n in graph["input"])
-    return named and all(_shape(node)[:1] == (-1,) for node in graph["output"])
+    """Whether one batch dimension leads every tensor. A detector's output has rows of its own."""
+    shapes = [node.shape for nodes in graph.values() for node in nodes]
+    batch = str(shapes[0][0]) if shapes and shapes[0] else ""
+    is_named = bool(_BATCH_DIMENSION.fullmatch(batch))
+    return is_named and all(shape[:1] == [batch] and batch not in shape[1:] for shape in shapes)
 
 
 def _complete(entry: Config, node: Any, is_batched: bool) -> None:

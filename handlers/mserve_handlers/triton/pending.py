@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import weakref
 from concurrent.futures import Future
 
 from mserve_handlers.errors import PredictionException
@@ -22,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 Result = bytes | PredictionException
 
-_ending = threading.Lock()
+_ending = threading.RLock()  # The garbage collector may end a request while this is held.
 
 
 class Pending:
@@ -31,7 +32,7 @@ class Pending:
     ) -> None:
         self.result: Result | None = None
         self.request: InferenceRequest | None = None  # None if the model must not be given it.
-        self.sender = InferenceResponseSender(self.deliver)
+        self.is_cancelled = False
         self._adapter, self._infer, self._execution, self._row = adapter, infer, execution, row
         self._waiter: Future[Result] | None = None
         try:
@@ -41,11 +42,15 @@ class Pending:
                 requested_output_names=[output.name for output in adapter.wanted(infer)],
                 parameters=infer.parameters,
             )
-            self.request.sender = self.sender
+            self.request.sender = InferenceResponseSender(self.deliver, lambda: self.is_cancelled)
         except PredictionException as refusal:
             self.result = refusal
         except TritonModelException as refusal:
             self.result = PredictionException(str(refusal), 400)
+
+    @property
+    def has_given_its_sender(self) -> bool:
+        return bool(self.request and self.request.sender and self.request.sender.is_taken)
 
     def outcome(self) -> Future[Result]:
         """Made only on demand, since most requests have their result when execute returns."""
@@ -53,7 +58,11 @@ class Pending:
             self._waiter = Future()
             if self.result is not None:
                 self._waiter.set_result(self.result)
-            return self._waiter
+        # From here only the model holds the sender. If it lets go, no response can come.
+        request, self.request = self.request, None
+        if request and self.result is None:
+            weakref.finalize(request.sender, self._abandon).atexit = False
+        return self._waiter
 
     def deliver(self, response: InferenceResponse | None, is_final: bool) -> None:
         streams = not is_final and is_decoupled(self._adapter.config)
@@ -64,7 +73,19 @@ class Pending:
         result = self._encoded(response)
         if streams:
             self._send_part(result)
-            return
+        else:
+            self._end(result)
+
+    def _abandon(self) -> None:
+        if self.result is None:
+            self._end(
+                PredictionException(
+                    "The model let go of the request's sender without sending "
+                    "TRITONSERVER_RESPONSE_COMPLETE_FINAL. If its thread raised, the log has that."
+                )
+            )
+
+    def _end(self, result: Result) -> None:
         with _ending:
             self.result = result
             if self._waiter and self._waiter.set_running_or_notify_cancel():
@@ -82,6 +103,10 @@ class Pending:
                 return PredictionException(f"{unnoticed[0]} The calling model gave no outputs.")
             logger.warning("A call failed, and the model did not check. %s", unnoticed[0])
             failed_calls.update(dict.fromkeys(unnoticed, True))
+        if response is None and not is_decoupled(self._adapter.config):
+            return PredictionException(
+                "The model sent the final flag with no response. Only a decoupled model may."
+            )
         if response is None:
             return b""
         try:
@@ -89,6 +114,8 @@ class Pending:
             return self._adapter.encode(self._infer, arrays, response.parameter_values)
         except PredictionException as failure:
             return failure
+        except (ValueError, OverflowError) as error:  # In the model's thread, nobody would hear.
+            return PredictionException(f"The model's response cannot be sent: {error}")
 
     def _send_part(self, result: Result) -> None:
         if isinstance(result, PredictionException):

@@ -62,8 +62,8 @@ class PythonModel(Adapter):
         if self._is_async:
             return self._await(pending, execution)
         try:
-            if runnable := _requests_of(pending):
-                _hand_out(self._model.execute(runnable), pending)
+            if any(each.request for each in pending):
+                _hand_out(self._model.execute(_requests_of(pending)), pending)
         except Exception as error:
             raise model_failure(error, list(execution.failed_calls)) from None
         return [each.outcome().result() if each.result is None else each.result for each in pending]
@@ -72,8 +72,8 @@ class PythonModel(Adapter):
         import asyncio
 
         try:
-            if runnable := _requests_of(pending):
-                _hand_out(await self._model.execute(runnable), pending)
+            if any(each.request for each in pending):
+                _hand_out(await self._model.execute(_requests_of(pending)), pending)
         except Exception as error:
             raise model_failure(error, list(execution.failed_calls)) from None
         return [await asyncio.wrap_future(each.outcome()) for each in pending]
@@ -82,14 +82,14 @@ class PythonModel(Adapter):
         import asyncio
 
         try:
-            if requests := _requests_of(pending):
-                await self._execute_decoupled(requests, execution)
+            if any(each.request for each in pending):
+                await self._execute_decoupled(_requests_of(pending), execution)
             return [await asyncio.wrap_future(each.outcome()) for each in pending]
         except Exception as error:
             raise model_failure(error, list(execution.failed_calls)) from None
         finally:
             for each in pending:
-                each.sender.cancelled = each.result is None
+                each.is_cancelled = each.result is None
 
     async def _execute_decoupled(
         self, requests: list[InferenceRequest], execution: Execution
@@ -111,13 +111,14 @@ class PythonModel(Adapter):
 
 
 def _requests_of(pending: list[Pending]) -> list[InferenceRequest]:
+    """Never keep this list: a request's sender must be the model's alone to hold or let go."""
     return [each.request for each in pending if each.request]
 
 
 def _hand_out(responses: Any, pending: list[Pending]) -> None:
     """A None in the list stands for a response that comes through the request's sender."""
     given = [each for each in pending if each.request]
-    if responses is None and all(each.sender.is_taken for each in given):
+    if responses is None and all(each.has_given_its_sender for each in given):
         return
     if not isinstance(responses, list | tuple) or len(responses) != len(given):
         is_list = isinstance(responses, list | tuple)
@@ -129,7 +130,7 @@ def _hand_out(responses: Any, pending: list[Pending]) -> None:
     for each, response in zip(given, responses, strict=True):
         if isinstance(response, InferenceResponse):
             each.deliver(response, True)
-        elif response is not None or not each.sender.is_taken:
+        elif response is not None or not each.has_given_its_sender:
             raise HandlerError(
                 f"execute() returned {type(response).__name__} in place of an InferenceResponse."
             )

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-import uuid
 from collections.abc import Awaitable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from mserve.api.grpc.schema import Message
 from mserve.errors import BadRequest, RequestTimeout, ServeError, TooLarge
+from mserve.ids import new_request_id
 from mserve.models.model import Model
 from mserve.models.service import Service
 
@@ -34,7 +34,7 @@ class Call:
         self.service = service
         self.context = context
         self.metadata = metadata
-        self.id = str(uuid.uuid4())
+        self.id = new_request_id()
         self.began = time.monotonic()
         self.writing: asyncio.Lock | None = None  # gRPC allows one write at a time on a stream.
         self.ahead: asyncio.Task[None] | None = None  # Answers the request before this one.

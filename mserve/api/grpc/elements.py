@@ -5,9 +5,8 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-from mserve_handlers.triton.messages import Tensor
+from mserve_handlers.triton.messages import Tensor, pack_strings, unpack_strings
 
-_LENGTH = struct.Struct("<I")
 _FORMATS = {
     "BOOL": "?",
     "INT8": "b",
@@ -29,7 +28,7 @@ def pack(name: str, datatype: str, shape: tuple[int, ...], elements: Sequence[An
     _check_count(len(elements), shape)
     try:
         if datatype == "BYTES":
-            data = b"".join(_LENGTH.pack(len(each)) + each for each in elements)
+            data = pack_strings(elements)
         else:
             data = struct.pack(f"<{len(elements)}{_format(datatype)}", *elements)
     except (struct.error, OverflowError) as error:
@@ -40,7 +39,7 @@ def pack(name: str, datatype: str, shape: tuple[int, ...], elements: Sequence[An
 def unpack(tensor: Tensor) -> list[Any]:
     """Raises ValueError."""
     if tensor.datatype == "BYTES":
-        elements = _unpack_strings(tensor.data)
+        elements = unpack_strings(tensor.data)
     else:
         letter = _format(tensor.datatype)
         count, rest = divmod(len(tensor.data), struct.calcsize(f"<{letter}"))
@@ -49,16 +48,6 @@ def unpack(tensor: Tensor) -> list[Any]:
         elements = list(struct.unpack(f"<{count}{letter}", tensor.data))
     _check_count(len(elements), tensor.shape)
     return elements
-
-
-def _unpack_strings(data: memoryview) -> list[Any]:
-    strings, end = [], 0
-    while (start := end + _LENGTH.size) <= len(data):
-        end = start + _LENGTH.unpack_from(data, end)[0]
-        strings.append(bytes(data[start:end]))
-    if end != len(data):
-        raise ValueError("each BYTES element must be a 4-byte length and then that many bytes")
-    return strings
 
 
 def _format(datatype: str) -> str:

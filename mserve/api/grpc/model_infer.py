@@ -7,20 +7,22 @@ from mserve.api.grpc import kserve_json, tensors
 from mserve.api.grpc.call import Call
 from mserve.api.grpc.schema import Message, message_class
 from mserve.errors import ServeError
+from mserve.models.answer import Answer
 from mserve.models.model import Model
 from mserve.models.triton import service as core
-from mserve_handlers.triton.messages import InferResponse
+from mserve.wire import Request
+from mserve_handlers.triton import messages
+from mserve_handlers.triton.messages import InferRequest, InferResponse
 
 _Response = message_class("inference.ModelInferResponse")
 _StreamResponse = message_class("inference.ModelStreamInferResponse")
 
 
 async def infer(call: Call, message: Message, *, typed: bool = False) -> Message:
-    version = message.model_version or None
-    model = await call.find(message.model_name, version)
-    request = tensors.read_request(message)
+    model, request, version = await _read(call, message)
     if model.plan.tensors:
-        response = await core.infer(model, request, call.id, version)
+        with _answer(call, model, request, version) as answer:
+            response = messages.decode_response((await answer.next()).body)
     else:
         response = await kserve_json.infer(call, model, request, version)
     reply = _Response(model_name=model.name, model_version=model.version, id=request.id)
@@ -29,18 +31,31 @@ async def infer(call: Call, message: Message, *, typed: bool = False) -> Message
 
 
 async def stream(call: Call, message: Message) -> None:
-    version = message.model_version or None
-    model = await call.find(message.model_name, version)
-    request = tensors.read_request(message)
+    model, request, version = await _read(call, message)
     wants_empty_final = (request.parameters or {}).pop("triton_enable_empty_final_response", False)
     if not model.plan.tensors:
         whole = await kserve_json.infer(call, model, request, version)
         await call.send(_part(model, request.id, whole, final=True))
         return
-    async with contextlib.aclosing(core.stream(model, request, call.id, version)) as parts:
-        async for response, final in parts:
-            if response or (final and wants_empty_final):
-                await call.send(_part(model, request.id, response or InferResponse(), final=final))
+    request.streams = True
+    with _answer(call, model, request, version) as answer:
+        while True:
+            reply = await answer.next()  # A decoupled model's last may have no body.
+            if reply.body or (reply.final and wants_empty_final):
+                response = messages.response_from(model.name, reply.body)
+                await call.send(_part(model, request.id, response, final=reply.final))
+            if reply.final:
+                return
+
+
+async def _read(call: Call, message: Message) -> tuple[Model, InferRequest, str | None]:
+    version = message.model_version or None
+    return await call.find(message.model_name, version), tensors.read_request(message), version
+
+
+def _answer(call: Call, model: Model, request: InferRequest, version: str | None) -> Answer:
+    sent = Request(call.id, core.encode(request), messages.CONTENT_TYPE, call.headers())
+    return Answer(model, sent, asked_version=version)
 
 
 def lane_of(call: Call, message: Message) -> Hashable | None:

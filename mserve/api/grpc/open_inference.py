@@ -9,6 +9,7 @@ from mserve.api.grpc.method import Method
 from mserve.api.grpc.schema import Message, message_class
 from mserve.api.keys import Role
 from mserve.errors import ServeError
+from mserve.models.model import Model
 from mserve.models.triton import EXTENSIONS, repository
 from mserve.models.triton import service as core
 from mserve.models.triton.schema import to_message
@@ -49,14 +50,18 @@ async def _model_ready(call: Call, message: Message) -> Message:
     return _response("ModelReady", ready=ready)
 
 
+async def _described(call: Call, message: Message) -> Model:
+    return await core.described(call.service.registry, message.name, message.version or None)
+
+
 async def _model_metadata(call: Call, message: Message) -> Message:
-    model = await call.find(message.name, message.version)
+    model = await _described(call, message)
     metadata = core.metadata(call.service.registry, model, message.version or None)
     return _response("ModelMetadata", **metadata)
 
 
 async def _model_config(call: Call, message: Message) -> Message:
-    config = to_message(core.config(await call.find(message.name, message.version)))
+    config = to_message(core.config(await _described(call, message)))
     response = _response("ModelConfig")
     response.config.ParseFromString(config.SerializeToString())  # Its class is from another pool.
     return response

@@ -2,8 +2,8 @@
 
 A protocol calls two modules:
 
-- `service`: `infer` and `stream`, a model's `metadata` and `config`, and `is_ready`. Requests and
-  responses are the structs of `mserve_handlers.triton.messages`.
+- `service`: a model's `metadata` and `config`, `is_ready`, and `encode`, which makes a request's
+  body from the structs of `mserve_handlers.triton.messages`.
 - `repository`: `index`, `load` and `unload`. All three are for holders of the management key.
 
 Everything raises ServeError, with an HTTP status. `model.plan.tensors` is None for a model that

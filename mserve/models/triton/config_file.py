@@ -15,6 +15,8 @@ from mserve.models.triton import schema
 from mserve_handlers.triton.config import Config, datatype_of
 from mserve_handlers.triton.messages import ITEM_BYTES
 
+UNDECODED = "\N{REPLACEMENT CHARACTER}"
+
 _MAX_BYTES = 4 << 20
 _REFUSED = {
     "sequence_batching": "Keep the state in the model, by correlation_id, with one instance.",
@@ -57,13 +59,37 @@ def read_config(file: Path | None) -> Config:
 def parse_config(data: bytes, where: str) -> Config:
     message = schema.ModelConfig()
     try:
-        text = data.decode(json.detect_encoding(data), errors="replace")
-        text_format.Parse(re.sub(r"\r\n?", "\n", text), message)
+        text_format.Parse(_text(data), message)
     except (text_format.ParseError, ValueError, RecursionError) as error:
         _refuse_fields(message, where)  # The parser stops just inside such a field.
         raise InvalidModel(f"{where} cannot be parsed: {_explained(error)}") from error
     _refuse_fields(message, where)
-    return schema.to_json(message)
+    config = schema.to_json(message)
+    # Bytes that do not decode are harmless in a comment, but would change a value.
+    for value in json.dumps(config, ensure_ascii=False).split('"'):
+        if UNDECODED in value:
+            raise InvalidModel(f"{where} has {value!r:.200}, which is not UTF-8. Save it as UTF-8.")
+    return config
+
+
+def read_labels(folder: Path, config: Config) -> dict[str, list[str]]:
+    """By output. A label's line is its class's number, so an empty line counts too."""
+    labels = {}
+    for output in config["output"]:
+        if file := output["label_filename"]:
+            try:
+                text = _text((folder / file).read_bytes())
+            except OSError as error:
+                raise InvalidModel(
+                    f"The label_filename of {output['name']!r} is {file!r}, which cannot be read: "
+                    f"{error.strerror}. It belongs beside config.pbtxt."
+                ) from error
+            labels[output["name"]] = [line.strip() for line in text.rstrip().split("\n")]
+    return labels
+
+
+def _text(data: bytes) -> str:
+    return re.sub(r"\r\r?\n|\r", "\n", data.decode(json.detect_encoding(data), errors="replace"))
 
 
 def normalised(config: Config) -> Config:

@@ -95,7 +95,13 @@ async def prepare(
     _check_backend(config, backend)
     keys = _settings(config, backend)
     _fill_defaults(config)
-    manifest.labels = await asyncio.to_thread(_labels, source.folder, config)
+    manifest.labels = await asyncio.to_thread(config_file.read_labels, source.folder, config)
+    warnings += [
+        f"Model {name}: the labels of {output!r} are not UTF-8, so some letters are lost. "
+        "Save the file as UTF-8."
+        for output, labels in manifest.labels.items()
+        if config_file.UNDECODED in "".join(labels)
+    ]
     handler = _BACKENDS[backend].handler
     libraries = await asyncio.to_thread(_libraries, handler, manifest)
     # A limit that nobody has chosen should refuse no request.
@@ -145,6 +151,11 @@ def _backend(config: Config, folder: Path) -> str:
         raise InvalidModel(
             f"mserve does not have the {what}. It has the backends python, onnxruntime and "
             'pytorch (TorchScript), and platform: "ensemble".'
+        )
+    if config["runtime"].endswith(".py") and named != PYTHON:
+        raise InvalidModel(
+            f"mserve does not support the runtime {config['runtime']!r}. Export the model as "
+            'TorchScript, or wrap it in a TritonPythonModel with backend: "python".'
         )
     if named and by_platform[platform] not in ("", named):
         raise InvalidModel(f"The backend {named!r} and the platform {platform!r} disagree.")
@@ -220,9 +231,9 @@ def _settings(config: Config, backend: str) -> dict[str, Any]:
     if backend == ONNX and config["max_batch_size"] > 1:  # As Triton completes it.
         config.setdefault("dynamic_batching", {})
         config |= config_file.normalised(config)
-    keys: dict[str, Any] = {}
+    keys: dict[str, Any] = {"minWorkers": 1}  # Left unset, the count would follow the load.
     if backend == ENSEMBLE:
-        return {"asyncCommunication": True, "deviceType": "cpu"}
+        return keys | {"asyncCommunication": True, "deviceType": "cpu"}
     if is_decoupled(config):
         keys["asyncCommunication"] = True
     if batching := config.get("dynamic_batching"):
@@ -247,21 +258,6 @@ def _fill_defaults(config: Config) -> None:
         group["name"] = group["name"] or f"{config['name']}_{number}"
         group["count"] = group["count"] or 1
     config |= config_file.normalised(config)
-
-
-def _labels(folder: Path, config: Config) -> dict[str, list[str]]:
-    labels = {}
-    for output in config["output"]:
-        if file := output["label_filename"]:
-            try:
-                text = (folder / file).read_text(encoding="utf-8-sig", errors="replace")
-            except OSError as error:
-                raise InvalidModel(
-                    f"The label_filename of {output['name']!r} is {file!r}, which cannot be read: "
-                    f"{error.strerror}. It belongs beside config.pbtxt."
-                ) from error
-            labels[output["name"]] = [line.strip() for line in text.split("\n")]
-    return labels
 
 
 def _libraries(handler: str, manifest: Manifest) -> Libraries:

@@ -1,53 +1,22 @@
-"""Inference, metadata and readiness for models that take tensors."""
+"""Metadata and readiness for models that take tensors."""
 
-from collections.abc import AsyncGenerator, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 from mserve.errors import BadRequest, ServeError
-from mserve.models.answer import Answer
 from mserve.models.model import Model, ModelState
 from mserve.models.registry import Registry
-from mserve.models.triton.signature import Signature, step_fault
-from mserve.wire import Request
+from mserve.models.triton.signature import step_fault
 from mserve_handlers.triton import messages
 from mserve_handlers.triton.config import Config, Spec, steps_of, version_of
-from mserve_handlers.triton.messages import InferRequest, InferResponse
+from mserve_handlers.triton.messages import InferRequest
 
 
-class Streamed(NamedTuple):
-    # None if a decoupled model ended with no last response. One may carry an `error` and `status`.
-    response: InferResponse | None
-    final: bool
-
-
-async def infer(
-    model: Model, request: InferRequest, request_id: str, asked_version: str | None = None
-) -> InferResponse:
-    """`model` is from `Service.find`. `request_id` is the server's own, for the logs."""
-    with _answer(model, request, request_id, asked_version) as answer:
-        return messages.decode_response((await answer.next()).body)
-
-
-async def stream(
-    model: Model, request: InferRequest, request_id: str, asked_version: str | None = None
-) -> AsyncGenerator[Streamed, None]:
-    """One response, or any number from a decoupled model. Closing it cancels the request."""
-    request.streams = True
-    with _answer(model, request, request_id, asked_version) as answer:
-        while True:
-            reply = await answer.next()
-            yield Streamed(
-                messages.decode_response(reply.body) if reply.body else None, reply.final
-            )
-            if reply.final:
-                return
-
-
-def _answer(model: Model, request: InferRequest, request_id: str, version: str | None) -> Answer:
-    _signature(model)
-    return Answer(
-        model, Request(request_id, encode(request), messages.CONTENT_TYPE), asked_version=version
-    )
+async def described(registry: Registry, name: str, version: str | None) -> Model:
+    """The model that metadata is about: never a canary, whose share is of real requests."""
+    if version or name not in registry.defaults:
+        await registry.route_once_open(name, version)
+    return registry.find(name, version)
 
 
 def encode(request: InferRequest) -> bytes:
@@ -55,15 +24,6 @@ def encode(request: InferRequest) -> bytes:
         return messages.encode(request)
     except OverflowError as error:
         raise BadRequest("A size or a parameter does not fit in 64 bits.") from error
-
-
-def _signature(model: Model) -> Signature:
-    if model.plan.tensors is None:
-        raise BadRequest(
-            f'Model "{model.name}" has a TorchServe handler, and no tensors of its own. '
-            f"Send its requests to /predictions/{model.name}."
-        )
-    return model.plan.tensors
 
 
 def metadata(registry: Registry, model: Model, asked_version: str | None = None) -> dict[str, Any]:
@@ -85,7 +45,12 @@ def metadata(registry: Registry, model: Model, asked_version: str | None = None)
 
 def config(model: Model) -> Config:
     """The completed config.pbtxt, as JSON values."""
-    return _signature(model).config
+    if model.plan.tensors is None:
+        raise BadRequest(
+            f'Model "{model.name}" has a TorchServe handler, and no config.pbtxt. '
+            f"GET /models/{model.name} on the management port describes it."
+        )
+    return model.plan.tensors.config
 
 
 def is_ready(registry: Registry, name: str, version: str | None = None) -> bool:

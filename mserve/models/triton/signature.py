@@ -32,7 +32,6 @@ class Signature:
         self.steps = tuple(dict.fromkeys(step["model_name"] for step in steps_of(config)))
         self._max_rows: int = config["max_batch_size"]
         self._limits_rows = limits_rows
-        self._joins = bool(self._max_rows) and "dynamic_batching" in config
 
     def check(self, request: Request) -> tuple[int, Hashable]:
         """The request's rows, and a key that it shares with those that may join its batch."""
@@ -73,10 +72,9 @@ class Signature:
                     f'Model "{self.name}" has no output named {output.name!r:.200}. '
                     f"Its outputs are {_listed(self.outputs)}."
                 )
-        rows = self._rows(shapes) if self._max_rows and shapes else 1
-        if not self._joins:
+        if not (self._max_rows and shapes):
             return 1, None
-        return rows, frozenset((name, shape[1:]) for name, shape in shapes.items())
+        return self._rows(shapes), frozenset((name, shape[1:]) for name, shape in shapes.items())
 
     def _decode(self, request: Request) -> messages.InferRequest:
         if request.content_type != messages.CONTENT_TYPE:

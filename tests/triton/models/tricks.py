@@ -46,6 +46,16 @@ class TritonPythonModel:
             target=request.get_response_sender().send, args=(answer([7]), FINAL)
         ).start()
 
+    def let_go(self, request):
+        threading.Thread(target=lambda _: 1 / 0, args=[request.get_response_sender()]).start()
+
+    def flag_alone(self, request):
+        request.get_response_sender().send(flags=FINAL)
+
+    def unsendable_later(self, request):
+        response = pb_utils.InferenceResponse(parameters={"huge": 2**70})
+        threading.Thread(target=request.get_response_sender().send, args=(response, FINAL)).start()
+
     def sequence(self, request):
         assert json.loads(request.parameters()) == {"trick": "sequence"}
         return answer([request.correlation_id(), request.flags()])

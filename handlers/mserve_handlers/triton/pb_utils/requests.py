@@ -136,7 +136,7 @@ class InferenceRequest:
         if not self._model:
             raise TritonModelException("Make a new InferenceRequest, and give it a model_name.")
         inputs = [to_tensor(tensor.name(), tensor.as_numpy()) for tensor in self._inputs]
-        outputs = [messages.Output(name) for name in dict.fromkeys(self._output_names)]
+        outputs = list(map(messages.Output, self._output_names))
         return messages.encode(
             messages.InferRequest(inputs, outputs, self._id, self._parameters, streams=streams)
         )

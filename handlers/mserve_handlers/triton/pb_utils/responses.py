@@ -38,8 +38,13 @@ class InferenceResponse:
 class InferenceResponseSender:
     """Works from any thread, until it is given the final flag."""
 
-    def __init__(self, deliver: Callable[[InferenceResponse | None, bool], None]) -> None:
-        self.is_taken = self.cancelled = False
+    def __init__(
+        self,
+        deliver: Callable[[InferenceResponse | None, bool], None],
+        is_cancelled: Callable[[], bool],
+    ) -> None:
+        self.is_taken = False
+        self.is_cancelled = is_cancelled
         self._deliver = deliver
         self._is_closed = False
         self._sending = threading.Lock()
@@ -53,12 +58,9 @@ class InferenceResponseSender:
         with self._sending:
             if self._is_closed:
                 raise TritonModelException("This request has already had its final response.")
-            if not self.cancelled:
+            if not self.is_cancelled():
                 self._deliver(response, is_final)
             self._is_closed = is_final
-
-    def is_cancelled(self) -> bool:
-        return self.cancelled
 
 
 def checked_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
