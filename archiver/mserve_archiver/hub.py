@@ -107,7 +107,8 @@ def _choose(files: Iterable[str], model: str) -> list[str]:
     for path in map(PurePosixPath, files):
         if _FOLDER.fullmatch(str(path.parent)):
             by_folder.setdefault(path.parent, []).append(path.name)
-    root = by_folder.get(PurePosixPath(), [])
+    # Older sentence-transformers models keep the transformer in their first stage's folder.
+    root = by_folder.get(PurePosixPath("0_Transformer")) or by_folder.get(PurePosixPath(), [])
     if "config.json" not in root or not _weights(root):
         lacking = "safetensors or PyTorch weights" if "config.json" in root else "config.json"
         raise ArchiveError(

@@ -23,8 +23,7 @@ cat > config.properties <<END
 inference_address=http://127.0.0.1:0
 management_address=http://127.0.0.1:0
 metrics_address=http://127.0.0.1:0
-grpc_inference_port=0
-grpc_management_port=0
+enable_grpc=false
 END
 mserve start --model-store model_store --models sentiment=sentiment.mar \
     --ts-config config.properties --ncs --disable-token-auth | tee started.txt

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 from mserve_handlers.errors import PredictionException
 
+# A call of this content type asks only whether the model takes requests. No handler sees it.
+PROBE = "application/vnd.mserve.probe"
+
 
 class CallReply(NamedTuple):
     status: int

@@ -29,7 +29,8 @@ class Sample(msgspec.Struct, array_like=True):
     unit: str
     labels: dict[str, str]
     request_id: str = ""
-    description: str = ""
+    # Only Triton's metrics have one. They keep their own labels, where TorchServe's gain a Hostname.
+    description: str | None = None
 
 
 class MetricTypes(enum.Enum):
@@ -86,7 +87,7 @@ class CachingMetric:
         self.unit = _UNITS.get(unit or "", str(unit))
         self.dimension_names = [str(name) for name in dimension_names or ()]
         self.metric_type = MetricTypes(metric_type)
-        self.description = ""
+        self.description: str | None = None
         self._samples = samples
         self._has_warned = False
 

@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from mserve import __version__
-from mserve.api import operations
+from mserve.api import openai, operations
 from mserve.api.exchange import Exchange
 from mserve.api.routing import ANY, Route
 from mserve.models.triton import EXTENSIONS
@@ -29,6 +29,9 @@ async def _server_metadata(exchange: Exchange) -> web.Response:
 
 async def _kserve_readiness(exchange: Exchange) -> web.Response:
     model = exchange.service.registry.find(exchange.path["model"])
+    # OpenAI's clients retrieve a model from the same path, and they name themselves.
+    if exchange.request.headers.get("User-Agent", "").startswith(("OpenAI/", "AsyncOpenAI/")):
+        return exchange.json(openai.model_object(model.name))
     return exchange.json({"name": model.name, "ready": model.is_warm})
 
 

@@ -22,6 +22,10 @@ class _Addressed(msgspec.Struct):
     model: str | None = None
 
 
+def model_object(name: str) -> dict[str, object]:
+    return {"id": name, "object": "model", "created": 0, "owned_by": "mserve"}
+
+
 async def _list_models(exchange: Exchange) -> web.StreamResponse:
     registry = exchange.service.registry
     names = sorted(registry.defaults)
@@ -31,10 +35,7 @@ async def _list_models(exchange: Exchange) -> web.StreamResponse:
         if len(registry.versions(name)) > 1
         for model in registry.versions(name)
     ]
-    data = [
-        {"id": name, "object": "model", "created": 0, "owned_by": "mserve"}
-        for name in names + versions
-    ]
+    data = [model_object(name) for name in names + versions]
     # "models" is for KServe v1 clients, which list models at the same path.
     return exchange.json({"object": "list", "data": data, "models": names})
 

@@ -149,11 +149,12 @@ def _own_series(models: Iterable[ModelFigures]) -> Iterator[_Series]:
 
 def _handler_series(recorder: Recorder) -> Iterator[_Series]:
     for name, family in recorder.handlers.families.items():
+        host = {"Hostname": recorder.hostname} if family.names_host else {}
         for labels, value in family.series.items():
             yield _Series(
                 name,
                 family.kind,
                 family.description,
-                dict(labels, Hostname=recorder.hostname),
+                dict(labels) | host,
                 value,
             )

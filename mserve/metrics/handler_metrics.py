@@ -46,6 +46,7 @@ Labels = tuple[tuple[str, str], ...]
 class Family:
     kind: str
     description: str
+    names_host: bool
     series: dict[Labels, float | Histogram] = field(default_factory=dict)
 
 
@@ -74,7 +75,9 @@ class HandlerMetrics:
         source = declared or sample
         if (family := self.families.get(name)) is None:
             usual = f"Measured by a handler, in {source.unit or 'no unit'}."
-            family = self.families[name] = Family(source.kind, sample.description or usual)
+            family = self.families[name] = Family(
+                source.kind, sample.description or usual, sample.description is None
+            )
         if (value := family.series.get(labels)) is None:
             value = family.series[labels] = (
                 Histogram(_BOUNDS) if family.kind == "histogram" else 0.0

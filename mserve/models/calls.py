@@ -13,6 +13,7 @@ from mserve.models.model import Model
 from mserve.models.registry import Registry
 from mserve.scheduling.job import Job
 from mserve.supervision.worker import WorkerProcess
+from mserve_handlers.calls import PROBE
 
 if TYPE_CHECKING:
     from mserve.models.tracing import Tracer
@@ -65,6 +66,9 @@ class Switchboard:
     async def _carry(self, call: _OpenCall) -> None:
         try:
             callee = await self._registry.route_once_open(call.message.model, call.message.version)
+            if call.message.content_type == PROBE:
+                call.reply(wire.Reply(0, 200, error=callee.dispatcher.refusal))
+                return
             if cycle := self._path(callee, call.caller):
                 names = " -> ".join(model.name for model in (call.caller, *cycle))
                 raise ServeError(f"The calls form a cycle, which could never end: {names}.")

@@ -116,7 +116,9 @@ class Model:
 
     def submit(self, job: Job) -> None:
         """The one way in for every request. Raises if the job is not accepted."""
-        if self.plan.check_input and job.kind is not wire.Kind.DESCRIBE:
+        if self.plan.check_input and not (
+            job.kind is wire.Kind.DESCRIBE or self.dispatcher.refusal
+        ):
             job.rows, job.batch_key = self.plan.check_input(job.request)
         if not self._tick_is_due:
             self._tick_soon()

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from mserve.models.triton.prepare import TensorModel
     from mserve.models.triton.signature import Signature
 
+_HUGGING_FACE_FILES = ("config.json", "modules.json")
 _USUAL_CONFIG_FILES = ("model-config.yaml", "model_config.yaml")
 
 
@@ -194,7 +195,7 @@ def _handler(source: Source, manifest: Manifest | None, settings: Settings) -> s
     likely = sorted(path.name for path in source.folder.glob("*handler*.py"))
     if "handler.py" in likely or len(likely) == 1:
         return "handler.py" if "handler.py" in likely else likely[0]
-    if not likely and (source.folder / "config.json").is_file():
+    if not likely and any((source.folder / name).is_file() for name in _HUGGING_FACE_FILES):
         return HUGGING_FACE
     found = f"It could be any of {', '.join(likely)}. " if likely else ""
     raise InvalidModel(

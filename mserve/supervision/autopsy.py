@@ -15,7 +15,8 @@ def location(stacks: str, model_dir: Path) -> str:
     """The innermost line of the model's own code in a faulthandler dump, else of any code."""
     # The thread that crashed, or that took our signal, comes first.
     others, _, current = stacks.partition("Current thread")
-    frames = [(Path(file), line, name) for file, line, name in _FRAME.findall(current + others)]
+    found = _FRAME.findall(current + others)
+    frames = [(Path(file), line, name) for file, line, name in found if "<frozen " not in file]
     own = [(p.relative_to(model_dir), *rest) for p, *rest in frames if p.is_relative_to(model_dir)]
     theirs = [(_LIBRARY_ROOT.sub("", str(path)), *rest) for path, *rest in frames]
     return "{}:{} in {}".format(*(own or theirs)[0]) if frames else ""

@@ -227,3 +227,9 @@ def test_export_script_may_pass_a_namespace_and_edit_the_manifest(project):
     manifest = json.loads(ModelExportUtils.generate_manifest_json(args)) | {"owner": "risk"}
     package_model(args, json.dumps(manifest))
     assert manifest_of("m.mar").items() >= {"owner": "risk", "runtime": "python"}.items()
+
+
+def test_sentence_transformer_in_a_subfolder_is_packaged(project, archive):
+    names = {"modules.json", "0_Transformer/config.json", "0_Transformer/model.safetensors"}
+    project({f"old/{name}": "{}" for name in names})
+    assert archive("--hf-model", "old", "--no-check", handler=None).names == names

@@ -87,3 +87,10 @@ def test_each_listener_describes_its_own_routes(server):
     assert {"get", "post"} == set(management["paths"]["/models"])
     assert server.inference.get("/").status_code == 405
     assert server.inference.get("/nothing").status_code == 404
+
+
+def test_openais_client_retrieves_a_model(server, puppet):
+    from openai import OpenAI
+
+    client = OpenAI(base_url=f"{server.start(puppet()).inference.url}/v1", api_key="unused")
+    assert client.models.retrieve("m").id == "m"

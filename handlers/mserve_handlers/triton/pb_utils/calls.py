@@ -4,7 +4,7 @@ import queue
 from collections.abc import Callable
 from typing import Self
 
-from mserve_handlers.calls import CallReply
+from mserve_handlers.calls import PROBE, CallReply
 from mserve_handlers.errors import PredictionException
 from mserve_handlers.triton import messages
 from mserve_handlers.triton.arrays import to_array
@@ -91,9 +91,9 @@ def is_model_ready(model_name: str, model_version: str = "") -> bool:
     if model_name == context.model_name:
         return True
     replies: queue.SimpleQueue[CallReply] = queue.SimpleQueue()
-    # No model takes a body of no type, so this is refused without being run.
-    context.open_call(model_name, b"", replies.put, version=text(model_version) or None)
-    return replies.get().status not in (404, 503)
+    version = text(model_version) or None
+    context.open_call(model_name, b"", replies.put, version=version, content_type=PROBE)
+    return replies.get().error is None
 
 
 def load_model(model_name: str, config: str = "", files: object = None) -> None:
