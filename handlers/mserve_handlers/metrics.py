@@ -29,7 +29,7 @@ class Sample(msgspec.Struct, array_like=True):
     unit: str
     labels: dict[str, str]
     request_id: str = ""
-    # Only Triton's metrics have one. They keep their own labels, where TorchServe's gain a Hostname.
+    # Only Triton's metrics have one. Unlike TorchServe's, they gain no Hostname label.
     description: str | None = None
 
 

@@ -52,5 +52,6 @@ def test_log_mode_writes_torchserves_metric_lines(server, puppet):
     server.predict("m", json={"do": "count", "name": "Sold", "label": "north"})
     line = r" - Sold\.Count:1\.0\|#Shop:north,ModelName:m,Level:Model\|#hostname:\S+timestamp:\d+$"
     assert re.search(line, server.log("model_metrics.log"), re.M)
-    assert "ts_inference_requests_total.Count:1.0|#model_name:m" in server.log("ts_metrics.log")
+    counted = "ts_inference_requests_total.Count:1.0|#model_name:m"
+    eventually(lambda: counted in server.log("ts_metrics.log"))
     eventually(lambda: "CPUUtilization.Percent:" in server.log("ts_metrics.log"))
