@@ -10,8 +10,11 @@ from mserve.config.snapshot import Snapshot
 from mserve.errors import ConfigError, InvalidModel
 from mserve.models.sources import Origin, local_path, scheme_of
 from mserve.models.startup import wanted_models
+from mserve.models.triton.config_file import read_config
+from mserve.models.triton.layout import CONFIG_FILE, is_model_folder
 from mserve.ray.cargo import Cargo
 from mserve.ray.options import Options
+from mserve_handlers.triton.config import steps_of
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +55,7 @@ def make_recipe(options: Options) -> Recipe:
             "Name the models with --models, or with load_models in config.properties."
         )
     cargo = Cargo()
+    packed: dict[Path, Path] = {}  # Each model's origin, and the folder of its neighbours.
 
     def carry(url: str, store: Path | None) -> str:
         if scheme_of(url) not in ("", "file"):
@@ -59,12 +63,16 @@ def make_recipe(options: Options) -> Recipe:
         origin = local_path(url, Origin.OPERATOR, store)
         if options.shared_disk:
             return url if store and (store / url).exists() else str(origin)
-        return str(_pack(cargo, origin, Path(url).name))
+        place = _pack(cargo, origin, Path(url).name)
+        packed[origin] = store if store and (store / place.name).exists() else origin.parent
+        return str(place)
 
     snapshot = Snapshot(
         tuple(replace(item, url=carry(item.url, settings.model_store)) for item in wanted.models),
         {name: carry(url, settings.workflow_store) for name, url in wanted.workflows.items()},
     )
+    for origin, home in packed.items():
+        _pack_steps(cargo, origin, home)
     settings = replace(settings, model_snapshot=snapshot, load_models=())
     if not options.shared_disk:
         settings = replace(settings, model_store=Path(), workflow_store=Path())
@@ -89,3 +97,14 @@ def _pack(cargo: Cargo, origin: Path, name: str) -> Path:
         for weights in origin.parent.glob(f"{glob.escape(origin.name)}[._]data"):
             cargo.add(weights, place.with_name(weights.name))
     return place
+
+
+def _pack_steps(cargo: Cargo, model: Path, home: Path) -> None:
+    """A replica looks for an ensemble's steps in its store, so they go along unasked."""
+    if not is_model_folder(model):
+        return
+    steps = {step["model_name"] for step in steps_of(read_config(model / CONFIG_FILE))}
+    for folder in home.glob("*"):
+        if folder.name in steps and not cargo.has(place := Path(folder.name)):
+            cargo.add(folder, place)
+            _pack_steps(cargo, folder, home)

@@ -59,7 +59,8 @@ class Relay:
             )
         except aiohttp.ClientError as error:
             raise Unavailable(
-                f"This replica's server did not answer ({error}). Send the request again."
+                f"This replica's server did not answer ({error}). The request may have run. "
+                "Send it again if that is harmless."
             ) from error
 
 

@@ -1,5 +1,6 @@
 """One application's life on two real Ray nodes. The tests share it, and run in this order."""
 
+import contextlib
 import json
 import os
 import re
@@ -93,6 +94,19 @@ def is_running(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+@contextlib.contextmanager
+def requests_held_by_both_replicas(app, folder):
+    gates = [folder / str(number) for number in range(8)]
+    with ThreadPoolExecutor(len(gates)) as pool:
+        held = [pool.submit(app.ask, do="hold", gate=str(gate)) for gate in gates]
+        try:
+            eventually(lambda: len(list(folder.glob("*.entered"))) == 2)  # Each has one worker.
+            yield held
+        finally:
+            for gate in gates:
+                gate.touch()
 
 
 def test_one_command_serves_archives_and_folders_from_both_nodes(app):
@@ -207,10 +221,12 @@ def test_a_model_that_cannot_load_fails_the_deployment_with_its_cause(app):
     assert "Traceback" not in done.stderr
 
 
-def test_service_resumes_by_itself_after_a_node_is_lost(app):
+def test_service_resumes_by_itself_after_a_node_is_lost(app, tmp_path):
     before = app.workers()
-    app.cluster.lose_a_node()
-    eventually(lambda: sum(map(is_running, before)) == 1)
+    with requests_held_by_both_replicas(app, tmp_path) as held:
+        app.cluster.lose_a_node()
+        eventually(lambda: sum(map(is_running, before)) == 1)
+    assert {200} < {future.result().status_code for future in held} <= {200, 500, 503}
     after = app.workers()
     assert len(after - before) == 1
     assert {
@@ -218,11 +234,13 @@ def test_service_resumes_by_itself_after_a_node_is_lost(app):
     } == {"second"}
 
 
-def test_a_replica_whose_server_is_killed_is_replaced(app):
+def test_a_replica_whose_server_is_killed_is_replaced(app, tmp_path):
     victim, survivor = app.workers()
     server = next(p for p in psutil.Process(victim).parents() if "mserve.ray.child" in p.cmdline())
-    os.kill(server.pid, signal.SIGKILL)
-    eventually(lambda: not is_running(victim))
+    with requests_held_by_both_replicas(app, tmp_path) as held:
+        os.kill(server.pid, signal.SIGKILL)
+        eventually(lambda: not is_running(victim))
+    assert {200} < {future.result().status_code for future in held} <= {200, 500, 503}
     assert survivor in app.workers()
 
 

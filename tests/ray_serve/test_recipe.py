@@ -54,6 +54,18 @@ def test_a_folder_is_carried_with_its_links_followed_and_its_empty_folders():
     assert Path("model/1") in cargo.folders
 
 
+@pytest.mark.parametrize("models", [["outer"], ["outer", "leaf"], ["./store/outer"]])
+def test_an_ensemble_brings_its_steps_once(models):
+    write("store/leaf/1/model.py", "store/unused/1/model.py")
+    for name, steps in {"outer": ["inner", "absent"], "inner": ["leaf", "outer"]}.items():
+        listed = " ".join(f'step {{ model_name: "{step}" }}' for step in steps)
+        Path("store", name).mkdir()
+        Path("store", name, "config.pbtxt").write_text(f"ensemble_scheduling {{ {listed} }}")
+    store = None if "/" in models[0] else "store"
+    cargo = make_recipe(Options(models=models, model_store=store)).cargo
+    assert sorted(place.parts[0] for place in cargo.files) == ["inner", "leaf", "outer"]
+
+
 def test_nothing_is_carried_on_a_shared_disk():
     write("store/a.mar", "handler.py")
     options = Options(models=["a.mar", "handler.py"], model_store="store", shared_disk=True)
