@@ -9,6 +9,8 @@ from mserve_handlers.errors import PredictionException
 
 # A call of this content type asks only whether the model takes requests. No handler sees it.
 PROBE = "application/vnd.mserve.probe"
+# These load and unload it. The body is the parameters of the repository's route, in JSON.
+LOAD, UNLOAD = "application/vnd.mserve.load", "application/vnd.mserve.unload"
 
 
 class CallReply(NamedTuple):

@@ -1,7 +1,7 @@
 """Connects a handler's calls to other models. They enter like any request, and batch with them."""
 
 import asyncio
-from collections import Counter
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,12 +11,16 @@ from mserve.ids import new_request_id
 from mserve.models.answer import Answer
 from mserve.models.model import Model
 from mserve.models.registry import Registry
+from mserve.models.waits import Waits
 from mserve.scheduling.job import Job
 from mserve.supervision.worker import WorkerProcess
-from mserve_handlers.calls import PROBE
+from mserve_handlers.calls import LOAD, PROBE, UNLOAD
 
 if TYPE_CHECKING:
     from mserve.models.tracing import Tracer
+
+# Carries out a model's call to load or unload another.
+OnChange = Callable[[Model, WorkerProcess, wire.CallModel], Awaitable[None]]
 
 
 @dataclass(eq=False)
@@ -37,11 +41,12 @@ class _OpenCall:
 
 
 class Switchboard:
-    def __init__(self, registry: Registry, tracer: "Tracer | None") -> None:
+    def __init__(self, registry: Registry, tracer: "Tracer | None", on_change: OnChange) -> None:
+        self._on_change = on_change
         self._tracer = tracer
         self._registry = registry
         self._open: dict[_OpenCall, asyncio.Task[None]] = {}
-        self._waits: Counter[tuple[Model, Model]] = Counter()  # Who waits for whom.
+        self._waits = Waits[Model]()
 
     def connect(self, caller: Model, worker: WorkerProcess, message: wire.CallModel) -> None:
         jobs = caller.dispatcher.jobs_in(worker, message.batch_id)
@@ -65,11 +70,16 @@ class Switchboard:
 
     async def _carry(self, call: _OpenCall) -> None:
         try:
+            # Other handlers choose their calls' content types, and may pass on a client's.
+            if call.message.content_type in (LOAD, UNLOAD) and call.caller.source.is_triton:
+                await self._on_change(call.caller, call.worker, call.message)
+                call.reply(wire.Reply(0, 200))
+                return
             callee = await self._registry.route_once_open(call.message.model, call.message.version)
             if call.message.content_type == PROBE:
                 call.reply(wire.Reply(0, 200, error=callee.dispatcher.refusal))
                 return
-            if cycle := self._path(callee, call.caller):
+            if cycle := self._waits.chain(callee, call.caller):
                 names = " -> ".join(model.name for model in (call.caller, *cycle))
                 raise ServeError(f"The calls form a cycle, which could never end: {names}.")
             await self._relay(call, callee)
@@ -83,26 +93,14 @@ class Switchboard:
         headers = [(b"Content-Type", message.content_type.encode())] if message.content_type else []
         headers += self._tracer.headers_for_call(call.on_behalf_of) if self._tracer else ()
         request = wire.Request(new_request_id(), message.body, message.content_type, headers)
-        self._waits[edge := (call.caller, callee)] += 1
-        try:
-            with Answer(callee, request, asked_version=message.version, nested=True) as answer:
-                while True:
-                    reply = await answer.next()
-                    if reply.status >= 400:
-                        raise ServeError(reply.body[:2000].decode(errors="replace"), reply.status)
-                    call.reply(reply)
-                    if reply.final:
-                        return
-        finally:
-            self._waits[edge] -= 1
-            if not self._waits[edge]:
-                del self._waits[edge]
-
-    def _path(self, start: Model, end: Model) -> list[Model]:
-        """A chain of models, each waiting for the next. It may run through several requests."""
-        if start is end:
-            return [end]
-        for caller, callee in self._waits:
-            if caller is start and (rest := self._path(callee, end)):
-                return [start, *rest]
-        return []
+        with (
+            self._waits.waiting(call.caller, callee),
+            Answer(callee, request, asked_version=message.version, nested=True) as answer,
+        ):
+            while True:
+                reply = await answer.next()
+                if reply.status >= 400:
+                    raise ServeError(reply.body[:2000].decode(errors="replace"), reply.status)
+                call.reply(reply)
+                if reply.final:
+                    return

@@ -11,12 +11,13 @@ from mserve.config.settings import Settings
 from mserve.errors import ConfigError, Conflict, DefaultVersionInUse, ServeError, Unavailable
 from mserve.metrics.recorder import Recorder
 from mserve.models.budget import MemoryBudget
-from mserve.models.calls import Switchboard
+from mserve.models.calls import OnChange, Switchboard
 from mserve.models.model import Host, Model
 from mserve.models.plan import Plan, plan_source
 from mserve.models.registry import Registry
 from mserve.models.requirements import python_for
 from mserve.models.sources import Origin, Source, Sources
+from mserve.models.triton.turns import Turns
 from mserve.supervision.supervisor import Supervisor
 from mserve_handlers.diagnosis import Diagnosis
 
@@ -30,7 +31,7 @@ STOPPING = "The server is shutting down."
 
 
 class Manager:
-    def __init__(self, settings: Settings, scratch: Path) -> None:
+    def __init__(self, settings: Settings, scratch: Path, on_change: OnChange) -> None:
         self.settings = settings
         self.registry = Registry(settings.job_queue_size)
         self.sources = Sources(settings, scratch)
@@ -38,12 +39,12 @@ class Manager:
         self.recorder = Recorder(settings, self.supervisor.gpus)
         self.budget = MemoryBudget(self.registry, settings.memory_budget_bytes)
         self._tracer = _new_tracer() if settings.enable_tracing else None
-        switchboard = Switchboard(self.registry, self._tracer)
+        switchboard = Switchboard(self.registry, self._tracer, on_change)
         self._host = Host(
             settings, self.supervisor, self.recorder, switchboard, self._tracer, self.budget.wake
         )
         self.stopping = False
-        self.repository_lock = asyncio.Lock()  # Held to load or unload by name.
+        self.turns = Turns()  # Taken to load or unload by name.
         self._models: set[Model] = set()  # Also those not yet, or no longer, in the registry.
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -53,6 +54,10 @@ class Manager:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return asyncio.shield(task)
+
+    def is_a_step(self, name: str) -> bool:
+        """Whether an ensemble needs it, even one that is still loading or draining."""
+        return any(name in model.plan.steps for model in self._models)
 
     @staticmethod
     async def versions_of(source: Source) -> list[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -13,6 +14,7 @@ from mserve.models.saved_state import SavedState
 from mserve.models.sizing import Sizer
 from mserve.models.sources import name_for
 from mserve.models.startup import Startup, Wanted
+from mserve.models.triton import repository
 from mserve.models.workflows import Workflows
 
 T = TypeVar("T")
@@ -37,7 +39,7 @@ class Service:
         settings_to_save: Mapping[str, str] | None,
     ) -> None:
         self.settings = settings
-        self.manager = Manager(settings, scratch)
+        self.manager = Manager(settings, scratch, partial(repository.change_for_model, self))
         self.registry = self.manager.registry
         self.recorder = self.manager.recorder
         self.workflows = Workflows(self.manager)

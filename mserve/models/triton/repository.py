@@ -1,11 +1,14 @@
 """The repository's index, and loading and unloading by name."""
 
 import asyncio
+import json
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from mserve import wire
 from mserve.errors import (
     BadRequest,
     InvalidModel,
@@ -14,14 +17,21 @@ from mserve.errors import (
 )
 from mserve.models.manager import Manager, failed_to_start
 from mserve.models.model import Model, ModelState
-from mserve.models.service import Service
 from mserve.models.sources import Origin
 from mserve.models.triton.layout import is_model_folder
 from mserve.models.triton.service import obstacle, steps_obstacle
+from mserve.supervision.worker import WorkerProcess, WorkerState
 from mserve_archiver.errors import ArchiveError
 from mserve_archiver.manifest import check_name
+from mserve_handlers.calls import LOAD
+
+if TYPE_CHECKING:
+    from mserve.models.service import Service
 
 log = logging.getLogger(__name__)
+
+# Ends the versions that a change took out. It runs after the turn, which their requests may need.
+Drain = Callable[[], Awaitable[None]]
 
 
 class Row(NamedTuple):
@@ -31,7 +41,7 @@ class Row(NamedTuple):
     reason: str
 
 
-async def index(service: Service, *, only_ready: bool = False) -> list[Row]:
+async def index(service: "Service", *, only_ready: bool = False) -> list[Row]:
     """Every version that is registered, and every Triton model in the store that is not."""
     registry = service.registry
     stored = await asyncio.to_thread(_stored, service.settings.model_store)
@@ -48,35 +58,60 @@ async def index(service: Service, *, only_ready: bool = False) -> list[Row]:
     return [row for row in rows if row.state == "READY" or not only_ready]
 
 
-async def load(service: Service, name: str, parameters: dict[str, Any] | None = None) -> None:
+async def load(service: "Service", name: str, parameters: dict[str, Any] | None = None) -> None:
     """Returns once the model serves from its present files. On failure, the old one serves on."""
-    if parameters:
-        raise BadRequest(
-            f"The load parameter {next(iter(parameters))!r:.100} is not supported. "
-            "Put the config and the files in the repository, and load with no parameters."
-        )
-    await _change(service, name, lambda: _load(service.manager, name, ()))
+    await _change(service, name, partial(_load, service.manager, name, parameters))
 
 
-async def unload(service: Service, name: str, *, with_steps: bool = False) -> None:
+async def unload(service: "Service", name: str, *, with_steps: bool = False) -> None:
     """Returns once the accepted requests are answered and `finalize` has run."""
-    await _change(service, name, lambda: _unload(service.manager, name, with_steps))
+    await _change(service, name, partial(_unload, service.manager, name, with_steps))
 
 
-async def _change(service: Service, name: str, work: Callable[[], Awaitable[None]]) -> None:
-    async def one_at_a_time() -> None:
-        async with service.manager.repository_lock:
-            await work()
+async def change_for_model(
+    service: "Service", caller: Model, worker: WorkerProcess, call: wire.CallModel
+) -> None:
+    """`pb_utils.load_model` and `unload_model`."""
+    name, parameters = call.model, json.loads(call.body)
+    if call.content_type == LOAD:
+        swap = partial(_load, service.manager, name, parameters)
+    else:
+        swap = partial(_unload, service.manager, name, parameters["unload_dependents"])
+    waiter = caller.name if worker.state is WorkerState.LOADING else None
+    # The requests that the outgoing versions still hold may be waiting for this very caller.
+    await _change(service, name, swap, waiter, awaits_drain=False)
+
+
+async def _change(
+    service: "Service",
+    name: str,
+    swap: Callable[[], Awaitable[Drain]],
+    waiter: str | None = None,
+    *,
+    awaits_drain: bool = True,
+) -> None:
+    async def apply() -> None:
+        async with service.manager.turns.take(name, waiter):
+            drain = await swap()
+        if awaits_drain:
+            await drain()
+        else:
+            service.manager.detach(service.change(drain))
 
     service.require_model_api()
     try:
         check_name(name)
     except ArchiveError as error:
         raise BadRequest(str(error)) from error
-    await service.change(one_at_a_time)
+    await service.change(apply)
 
 
-async def _load(manager: Manager, name: str, above: tuple[str, ...]) -> None:
+async def _load(manager: Manager, name: str, parameters: dict[str, Any] | None = None) -> Drain:
+    if parameters:
+        raise BadRequest(
+            f"The load parameter {next(iter(parameters))!r:.100} is not supported. "
+            "Put the config and the files in the repository, and load with no parameters."
+        )
     registry = manager.registry
     known = registry.defaults.get(name)
     if known and not known.source.is_triton:
@@ -94,7 +129,7 @@ async def _load(manager: Manager, name: str, above: tuple[str, ...]) -> None:
             old = next((m for m in registry if (m.name, m.version) == (name, version)), None)
             keys = old.overrides if old else {}
             built.append(await manager.build(source, name, keys, version, replaces=old))
-        await _start(manager, built, (*above, name))
+        await _start(manager, built)
     except (ServeError, OSError) as error:
         registry.refused[name] = str(error)
         log.error("%s failed to load. %s", name, error)
@@ -105,19 +140,19 @@ async def _load(manager: Manager, name: str, above: tuple[str, ...]) -> None:
         raise
     outgoing = registry.swap(name, built)
     log.info("Loaded %s", name)
-    await _drain(manager, outgoing, f'Model "{name}" was reloaded.')
+    return partial(_drain, manager, outgoing, f'Model "{name}" was reloaded.')
 
 
-async def _start(manager: Manager, models: list[Model], path: tuple[str, ...]) -> None:
+async def _start(manager: Manager, models: list[Model]) -> None:
     registry = manager.registry
     for model in models:
         model.start()
     for step in models[0].plan.steps:
-        if step in path:
-            raise InvalidModel(f"The ensembles form a cycle: {' -> '.join((*path, step))}.")
-        if step not in registry.defaults or registry.defaults[step].state is ModelState.FAILED:
-            await _load(manager, step, path)
-        await asyncio.gather(*(version.scaled() for version in registry.versions(step)))
+        async with manager.turns.take(step, waiter=models[0].name):
+            if step not in registry.defaults or registry.defaults[step].state is ModelState.FAILED:
+                drain = await _load(manager, step)
+                await drain()
+            await asyncio.gather(*(version.scaled() for version in registry.versions(step)))
     for model in models:
         if failure := await model.scaled():
             raise failed_to_start(model, failure)
@@ -125,7 +160,7 @@ async def _start(manager: Manager, models: list[Model], path: tuple[str, ...]) -
             raise InvalidModel(f'The ensemble "{model.name}" cannot run. {fault}')
 
 
-async def _unload(manager: Manager, name: str, with_steps: bool) -> None:
+async def _unload(manager: Manager, name: str, with_steps: bool) -> Drain:
     registry, store = manager.registry, manager.settings.model_store
     is_known = name in registry.defaults or name in registry.unopened
     if not (is_known or (store and is_model_folder(store / name))):
@@ -133,12 +168,18 @@ async def _unload(manager: Manager, name: str, with_steps: bool) -> None:
     if (model := registry.defaults.get(name)) and model.part_of:
         raise BadRequest(f'Model "{name}" belongs to the workflow {model.part_of}. Remove that.')
     outgoing = registry.swap(name, [])
-    await _drain(manager, outgoing, f'Model "{name}" was unloaded.')
-    log.info("Unloaded %s", name)
-    for step in outgoing[0].plan.steps if outgoing and with_steps else ():
-        still_used = any(step in other.plan.steps for other in registry)
-        if step in registry.defaults and not still_used:
-            await _unload(manager, step, with_steps)
+
+    async def drain() -> None:
+        await _drain(manager, outgoing, f'Model "{name}" was unloaded.')
+        log.info("Unloaded %s", name)
+        for step in outgoing[0].plan.steps if outgoing and with_steps else ():
+            async with manager.turns.take(step):
+                if step not in registry.defaults or manager.is_a_step(step):
+                    continue
+                drain_step = await _unload(manager, step, with_steps)
+            await drain_step()
+
+    return drain
 
 
 async def _drain(manager: Manager, models: list[Model], reason: str) -> None:

@@ -1,10 +1,11 @@
 """Business logic scripting: a Python model's calls to other models."""
 
+import json
 import queue
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Self
 
-from mserve_handlers.calls import PROBE, CallReply
+from mserve_handlers.calls import LOAD, PROBE, UNLOAD, CallReply
 from mserve_handlers.errors import PredictionException
 from mserve_handlers.triton import messages
 from mserve_handlers.triton.arrays import to_array
@@ -87,24 +88,28 @@ class _FailedCall(InferenceResponse):
 
 def is_model_ready(model_name: str, model_version: str = "") -> bool:
     """Whether the server has the model. A call to one that is still loading waits for it."""
-    context, model_name = current().context, text(model_name)
-    if model_name == context.model_name:
+    if text(model_name) == current().context.model_name:
         return True
-    replies: queue.SimpleQueue[CallReply] = queue.SimpleQueue()
-    version = text(model_version) or None
-    context.open_call(model_name, b"", replies.put, version=version, content_type=PROBE)
-    return replies.get().error is None
+    return _ask_server(PROBE, model_name, version=text(model_version) or None) is None
 
 
-def load_model(model_name: str, config: str = "", files: object = None) -> None:
-    if config or files or not is_model_ready(model_name):
-        raise TritonModelException(
-            f"In mserve a model cannot load another. Name {model_name} in --models, or "
-            f"POST /v2/repository/models/{model_name}/load."
-        )
+def load_model(model_name: str, config: str = "", files: Mapping[str, bytes] | None = None) -> None:
+    # The server refuses both by name, as it does for a client.
+    parameters = dict.fromkeys([*(["config"] if config else []), *(files or ())])
+    if error := _ask_server(LOAD, model_name, parameters):
+        raise TritonModelException(f"Failed to load model: {error}")
 
 
 def unload_model(model_name: str, unload_dependents: bool = False) -> None:
-    raise TritonModelException(
-        f"In mserve a model cannot unload another. POST /v2/repository/models/{model_name}/unload."
-    )
+    if error := _ask_server(UNLOAD, model_name, {"unload_dependents": bool(unload_dependents)}):
+        raise TritonModelException(f"Failed to unload model: {error}")
+
+
+def _ask_server(
+    what: str, model: str, parameters: object = None, version: str | None = None
+) -> str | None:
+    """Returns the error, if there is one."""
+    replies: queue.SimpleQueue[CallReply] = queue.SimpleQueue()
+    body = json.dumps(parameters).encode()
+    current().context.open_call(text(model), body, replies.put, version=version, content_type=what)
+    return replies.get().error
