@@ -11,7 +11,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from mserve_archiver.check import DEFAULT_TIMEOUT_S
-from mserve_archiver.errors import ArchiveError
+from mserve_archiver.errors import ArchiveError, explain_os_error, settle_output
 from mserve_archiver.inspection import inspect_archive
 from mserve_archiver.model import ModelOptions, package_model
 from mserve_archiver.pack import SUFFIXES
@@ -33,7 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     logging.basicConfig(format="warning: %(message)s")
     # Unwinds like Ctrl-C, so that no half-written file is left behind.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:  # Not under nohup.
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
         match arguments:
             case ["inspect", *rest]:
@@ -47,11 +49,17 @@ def main(argv: Sequence[str] | None = None) -> int:
                 output = package_model(ModelOptions.from_args(args))
                 _announce(output)
                 print(f"Serve it with: mserve start --models {shlex.quote(str(output))}")
+        print(end="", flush=True)
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
     except (ArchiveError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        message = explain_os_error(error) if isinstance(error, OSError) else error
+        print(f"error: {message}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    finally:
+        settle_output()
     return 0
 
 
@@ -131,7 +139,9 @@ def _add_packaging_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_check_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--no-check", action="store_true", help="do not import the handler")
+    parser.add_argument(
+        "--no-check", action="store_true", help="check neither imports nor settings"
+    )
     parser.add_argument(
         "--check-timeout",
         type=_seconds,

@@ -53,7 +53,7 @@ class Contents:
 
     def add_file(self, path: str, flag: str) -> Path:
         """Puts the file that a flag names at the root."""
-        source = Path(path).expanduser()
+        source = user_path(path)
         if source.is_dir():
             raise ArchiveError(f"{flag} takes a file, but {path} is a folder. Use --extra-files.")
         if not source.exists():
@@ -67,7 +67,7 @@ class Contents:
         A file lands at the root, and so do the contents of a folder, unless paths are to be kept
         from the first of the given folders that holds them.
         """
-        for item in (item.strip() for text in lists for item in text.split(",")):
+        for item in (item for text in lists for item in _split(text)):
             for source in _expand(item):
                 if keep_folders_from:
                     name = _kept_name(source, keep_folders_from)
@@ -112,18 +112,28 @@ class Contents:
             yield folder
 
 
+def user_path(text: str) -> Path:
+    """Path.expanduser would raise for a name that begins with a ~ and means no user."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
 def no_such_file(path: str, flag: str) -> str:
-    folder = Path(path).expanduser().parent
+    folder = user_path(path).parent
     beside = [str(folder / entry.name) for entry in folder.iterdir()] if folder.is_dir() else []
     similar = nearest(path, beside)
     hint = f" Did you mean {' or '.join(similar)}?" if similar else ""
     return f"{flag} names {path}, which does not exist.{hint}"
 
 
+def _split(text: str) -> list[str]:
+    is_one = os.path.exists(user_path(text))  # noqa: PTH110 - Path's raises for a long list.
+    return [text] if is_one else [item.strip() for item in text.split(",")]
+
+
 def _expand(item: str) -> list[Path]:
     if not item:
         return []
-    path = Path(item).expanduser()
+    path = user_path(item)
     if path.exists():
         return [path]
     if not re.search(r"[*?]|\[.*\]", item):

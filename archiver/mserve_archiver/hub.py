@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
+from mserve_archiver.contents import user_path
 from mserve_archiver.errors import ArchiveError
 
 # In order of preference. Only the first format that a folder has is taken.
@@ -31,7 +32,7 @@ _FOLDER = re.compile(r"\.|\d+_\w+|additional_chat_templates")
 
 def model_files(model: str) -> dict[str, Path]:
     """The files to serve, by relative name, of a local folder or else of a model on the hub."""
-    folder = Path(model).expanduser()
+    folder = user_path(model)
     if not folder.is_dir():
         folder = download(model)
     return {name: folder / name for name in _choose(_list(folder), model)}

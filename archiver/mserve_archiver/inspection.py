@@ -11,6 +11,7 @@ from rich.filesize import decimal
 from mserve_archiver.check import check_imports
 from mserve_archiver.contents import no_such_file
 from mserve_archiver.errors import ArchiveError
+from mserve_archiver.isolated import review_settings
 from mserve_archiver.manifest import read_manifest, read_workflow_manifest
 from mserve_archiver.terminal import spinner
 from mserve_archiver.unpack import model_root, unpack
@@ -42,6 +43,8 @@ def inspect_archive(archive: Path, *, check: bool, timeout_s: float) -> None:
             raise ArchiveError(f"The manifest names {', '.join(absent)}, which the archive lacks.")
         if not check:
             return
+        if model and model.config_file:
+            review_settings(folder / model.config_file, model.name or "", model.version or "1.0")
         if model and model.handler:
             entry_points = [model.handler]
         elif workflow and workflow.spec_file:

@@ -1,6 +1,11 @@
-"""Runs a model's code in another process, which cannot see the files it was packaged from."""
+"""Runs checks in other processes: the model's code, and the server's readers of its settings.
+
+Neither can see the files that the model was packaged from.
+"""
 
 import contextlib
+import json
+import logging
 import os
 import re
 import signal
@@ -14,10 +19,47 @@ import msgspec
 from mserve_archiver.errors import ArchiveError
 from mserve_archiver.probe import Answer, Question
 
+logger = logging.getLogger(__name__)
+
 # The probe times itself out, with a stack. This is for one that fails to.
 _GRACE_S = 30
 _MAX_QUOTED_CHARS = 4000
 _MACHINERY = re.compile(r'"<frozen |importlib/__init__|mserve_archiver/|mserve_handlers/loader')
+
+
+class Verdict(msgspec.Struct):
+    """What the server makes of a model's settings or a workflow's spec."""
+
+    warnings: list[str] = []
+    fault: str = ""
+    # A workflow's nodes that are not models.
+    functions: list[str] = []
+
+
+def review_settings(file: Path, name: str, version: str) -> None:
+    # Some export scripts give a Python file here, which the server leaves to the handler.
+    if file.suffix != ".py":
+        _review("model", str(file), name, version)
+
+
+def review_workflow(spec_file: Path) -> list[str]:
+    """Returns the nodes that are not models."""
+    return _review("workflow", str(spec_file)).functions
+
+
+def _review(*arguments: str) -> Verdict:
+    command = [sys.executable, "-P", "-m", "mserve.cli.review", *arguments]
+    done = subprocess.run(command, env=_environment([Path.cwd()]), capture_output=True)
+    if done.returncode != 0:
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ArchiveError(f"Cannot check {arguments[1]}: {cause}. --no-check skips this.")
+    # Not msgspec's decoder, which refuses the lone surrogates that a path may hold.
+    verdict = Verdict(**json.loads(done.stdout))
+    for warning in verdict.warnings:
+        logger.warning("%s", warning)
+    if verdict.fault:
+        raise ArchiveError(f"A server would refuse {Path(arguments[1]).name}.\n\n{verdict.fault}")
+    return verdict
 
 
 def run_probe(question: Question, source_folders: list[Path]) -> Answer:

@@ -1,4 +1,4 @@
-"""Packages a model: gathers its files, checks them, and only then writes the archive."""
+"""Packages a model: gathers its files, and checks them before the archive appears."""
 
 import importlib.util
 import logging
@@ -10,11 +10,11 @@ import yaml
 
 from mserve_archiver import hub
 from mserve_archiver.check import DEFAULT_TIMEOUT_S, check_imports
-from mserve_archiver.contents import Contents, no_such_file
+from mserve_archiver.contents import Contents, no_such_file, user_path
 from mserve_archiver.errors import ArchiveError
-from mserve_archiver.isolated import run_samples
+from mserve_archiver.isolated import review_settings, run_samples
 from mserve_archiver.manifest import MODEL_MANIFEST, check_name, check_version, manifest_text
-from mserve_archiver.pack import SUFFIXES, pack, refuse_to_overwrite
+from mserve_archiver.pack import SUFFIXES, packing, refuse_to_overwrite
 from mserve_handlers.builtin import HUGGING_FACE, UNSUPPORTED
 from mserve_handlers.handler_spec import HandlerSpec, nearest
 from mserve_handlers.huggingface.detect import KNOWN_TASKS, canonical_task, named_task
@@ -76,24 +76,29 @@ def package_model(options: ModelOptions, manifest: str | None = None) -> Path:
     """Returns what it wrote. On an ArchiveError it has written nothing."""
     _check_options(options)
     name = options.model_name + SUFFIXES[options.archive_format]
-    output = Path(options.export_path).expanduser() / name
+    output = user_path(options.export_path) / name
     refuse_to_overwrite(output, force=options.force)
 
     contents = _gather(options, output)
     contents.texts[MODEL_MANIFEST] = manifest or model_manifest(options)
+    config_file = contents.files.get(str(_config_name(options)))
     if options.task is not None:
         _set_task(contents, options)
-    elif options.config_file:
-        _warn_unless_yaml(contents.files[Path(options.config_file).name])
-    if options.sample or not options.no_check:
-        with contents.staged() as folder:
-            if not options.no_check:
-                handlers = [_handler_in_archive(options)]
-                check_imports(folder, handlers, contents.source_folders(), options.check_timeout)
-            if options.sample:
-                run_samples(folder, list(map(Path, options.sample)), contents.source_folders())
-    pack(contents, output, options.archive_format)
+    with packing(contents, output, options.archive_format):
+        if config_file and not options.no_check:
+            review_settings(config_file, options.model_name, str(options.version))
+        if options.sample or not options.no_check:
+            _try_the_handler(contents, options)
     return output
+
+
+def _try_the_handler(contents: Contents, options: ModelOptions) -> None:
+    with contents.staged() as folder:
+        if not options.no_check:
+            handlers = [_handler_in_archive(options)]
+            check_imports(folder, handlers, contents.source_folders(), options.check_timeout)
+        if options.sample:
+            run_samples(folder, list(map(user_path, options.sample)), contents.source_folders())
 
 
 def _check_options(options: ModelOptions) -> None:
@@ -112,7 +117,9 @@ def _check_options(options: ModelOptions) -> None:
     if options.task is not None:
         _check_task(options.task)
     for sample in options.sample:
-        if not Path(sample).exists():
+        if user_path(sample).is_dir():
+            raise ArchiveError(f"--sample takes a file, but {sample} is a folder.")
+        if not user_path(sample).exists():
             raise ArchiveError(no_such_file(sample, "--sample"))
 
 
@@ -154,7 +161,7 @@ def _handler_in_archive(options: ModelOptions) -> str:
 def _gather(options: ModelOptions, output: Path) -> Contents:
     contents = Contents(output)
     handler = HandlerSpec.parse(str(options.handler or HUGGING_FACE))
-    handler_file = Path(handler.target.removesuffix(".py") + ".py").expanduser()
+    handler_file = user_path(handler.target.removesuffix(".py") + ".py")
     # As in torch-model-archiver, a built-in's name means the built-in, whatever lies nearby.
     is_named = handler.is_builtin or handler.target in UNSUPPORTED
     is_file = not is_named and handler_file.exists()
@@ -190,12 +197,3 @@ def _is_module(handler: HandlerSpec, contents: Contents) -> bool:
     if handler.names_a_file or not (package and dot):
         return False
     return package == "ts" or importlib.util.find_spec(package) is not None
-
-
-def _warn_unless_yaml(file: Path) -> None:
-    """Not an error, as some export scripts give a Python file here and read it themselves."""
-    try:
-        if not isinstance(yaml.safe_load(file.read_bytes()), dict | None):
-            logger.warning("--config-file %s is not a YAML mapping, such as `batchSize: 8`.", file)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        logger.warning("--config-file %s is not valid YAML: %s", file, error)

@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
-
 from mserve_archiver.check import check_imports
-from mserve_archiver.contents import Contents
+from mserve_archiver.contents import Contents, user_path
 from mserve_archiver.errors import ArchiveError
+from mserve_archiver.isolated import review_workflow
 from mserve_archiver.manifest import WORKFLOW_MANIFEST, check_name, manifest_text
-from mserve_archiver.pack import pack, refuse_to_overwrite
+from mserve_archiver.pack import packing, refuse_to_overwrite
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class WorkflowOptions:
 
 def package_workflow(options: WorkflowOptions) -> Path:
     check_name(options.workflow_name)
-    output = Path(options.export_path).expanduser() / f"{options.workflow_name}.war"
+    output = user_path(options.export_path) / f"{options.workflow_name}.war"
     refuse_to_overwrite(output, force=options.force)
 
     contents = Contents(output)
@@ -41,31 +40,17 @@ def package_workflow(options: WorkflowOptions) -> Path:
     contents.add_extras(options.extra_files, bases if options.keep_folders else None)
     contents.texts[WORKFLOW_MANIFEST] = manifest_text({"workflow": workflow})
 
-    if not options.no_check:
-        steps = function_steps(spec, workflow.get("handler"))
-        with contents.staged() as folder:
-            check_imports(folder, steps, contents.source_folders(), options.check_timeout)
-    pack(contents, output, "default")
+    with packing(contents, output, "default"):
+        if not options.no_check:
+            steps = function_steps(spec, workflow.get("handler"))
+            with contents.staged() as folder:
+                check_imports(folder, steps, contents.source_folders(), options.check_timeout)
     return output
 
 
 def function_steps(spec_file: Path, handler: str | None) -> list[str]:
     """The entry point of each node that is not a model."""
-    try:
-        spec = yaml.safe_load(spec_file.read_bytes())
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise ArchiveError(f"{spec_file.name} is not valid YAML: {error}") from error
-    dag = spec.get("dag") if isinstance(spec, dict) else None
-    if not isinstance(dag, dict) or not all(isinstance(v, list | None) for v in dag.values()):
-        raise ArchiveError(
-            f"{spec_file.name} needs a `dag` that gives each node a list of successors, "
-            "such as `dag: {prepare: [classifier]}`."
-        )
-    models = spec.get("models") or {}
-    if not isinstance(models, dict):
-        raise ArchiveError(f"In {spec_file.name}, `models` must map each model's name to its url.")
-    nodes = {str(node) for first, rest in dag.items() for node in [first, *(rest or [])]}
-    functions = sorted(nodes - set(map(str, models)))
+    functions = review_workflow(spec_file)
     if functions and not handler:
         raise ArchiveError(
             f"The nodes {', '.join(functions)} are not under `models` in {spec_file.name}. "

@@ -71,8 +71,8 @@ def _detach(run: Run, pipe: TextIO, log_folder: Path) -> NoReturn:
     logging.getLogger().addHandler(progress := _Progress(pipe))
     try:
         sys.exit(run(progress.finish))
-    except Exception:
-        logging.getLogger("mserve").exception("mserve itself has failed.")
+    except Exception as error:
+        logging.getLogger("mserve").exception("mserve itself has failed: %.300r", error)
         sys.exit(2)
 
 

@@ -4,24 +4,26 @@ import argparse
 import asyncio
 import logging
 import os
-import tempfile
 import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mserve.cli.outcome import scratch_folder
 from mserve.config.load import load_settings
 from mserve.config.settings import Settings
 from mserve.errors import InvalidModel, ModelNotFound, ServeError
 from mserve.logs import printable
 from mserve.models.manager import Manager
 from mserve.models.plan import Plan, plan_source
-from mserve.models.sources import Origin, Source, Sources
+from mserve.models.sources import ARCHIVE_SUFFIXES, Origin, Source, Sources
 from mserve.models.startup import models_in
 from mserve.models.triton.layout import is_model_folder
 from mserve.models.triton.signature import step_fault
 from mserve_archiver.check import check_imports
 from mserve_archiver.errors import ArchiveError
 from mserve_handlers.triton.config import Config, steps_of, version_of
+
+_SIGNS_OF_A_MODEL = ("*handler*.py", "model[-_]config.yaml", "config.json", "modules.json")
 
 
 @dataclass
@@ -37,17 +39,27 @@ def main(arguments: argparse.Namespace) -> int:
     place: Path = arguments.repository.absolute()
     if not place.exists():
         raise ModelNotFound(f"There is no {arguments.repository}.")
-    is_one = place.is_file() or is_model_folder(place) or (place / "MAR-INF").is_dir()
-    paths = [place] if is_one else models_in(place, settings)
+    paths = [place] if _is_one_model(place) else models_in(place, settings)
     if not paths:
         raise ModelNotFound(f"There are no archives or folders in {arguments.repository}.")
-    with tempfile.TemporaryDirectory(prefix="mserve-check-") as scratch:
-        findings = asyncio.run(_check_all(paths, settings, Sources(settings, Path(scratch))))
+    with scratch_folder("check") as scratch:
+        findings = asyncio.run(_check_all(paths, settings, Sources(settings, scratch)))
     for finding in findings:
         _show(finding)
     failed = sum(bool(finding.fault) for finding in findings)
     print(f"\n{failed or 'None'} of {len(findings)} would fail to load.")
     return 1 if failed else 0
+
+
+def _is_one_model(place: Path) -> bool:
+    if place.is_file() or is_model_folder(place) or (place / "MAR-INF").is_dir():
+        return True
+    # A handler's folder or a Hugging Face model, unless archives make it a store too.
+    return any(any(place.glob(sign)) for sign in _SIGNS_OF_A_MODEL) and not any(
+        path.name.lower().endswith(ARCHIVE_SUFFIXES)
+        for path in place.iterdir()
+        if path.suffix != ".model"  # SentencePiece's vocabularies are named so too.
+    )
 
 
 async def _check_all(paths: list[Path], settings: Settings, sources: Sources) -> list[_Finding]:

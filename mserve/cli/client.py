@@ -110,7 +110,7 @@ class Client:
         if self._arguments.key is not None:
             return str(self._arguments.key)
         if not (server and (key := local_server.read_key(server, self._api))):
-            return local_server.key_from_environment(self._api)
+            return local_server.chosen_key(server, self._api)
         return await self._renewed_key(server) if key.has_expired else key.key
 
     async def _renewed_key(self, server: Instance) -> str | None:
@@ -119,7 +119,7 @@ class Client:
             key = local_server.read_key(server, self._api)
             if key and key.has_expired:
                 generated = local_server.read_key(server, "API")
-                api_key = generated.key if generated else local_server.key_from_environment("API")
+                api_key = generated.key if generated else local_server.chosen_key(server, "API")
                 if not api_key:
                     message = f"The {self._api} key has expired. Set MSERVE_API_KEY to renew it."
                     raise Failure(Exit.KEY_REFUSED, message)

@@ -2,12 +2,12 @@
 
 import argparse
 import asyncio
+import logging
 import sys
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 from mserve.cli.flags import load_config
+from mserve.cli.outcome import scratch_folder
 from mserve.config.load import Loaded
 from mserve.config.schema import Row
 from mserve.logs import printable
@@ -19,11 +19,12 @@ _VALUE_COLUMN = 40
 
 
 def main(arguments: argparse.Namespace) -> int:
+    logging.basicConfig(format="warning: %(message)s")
     config = load_config(arguments)
     _show("Server", config.rows(), config.warnings)
     if arguments.models:
-        with tempfile.TemporaryDirectory() as scratch:
-            asyncio.run(_show_models(config, Sources(config.settings, Path(scratch))))
+        with scratch_folder("config") as scratch:
+            asyncio.run(_show_models(config, Sources(config.settings, scratch)))
     return 0
 
 

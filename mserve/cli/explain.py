@@ -15,7 +15,6 @@ from rich.text import Text
 from mserve.cli.attributions import Grid, Pixels, Words, attributions
 from mserve.cli.client import Client
 from mserve.cli.inputs import Input, find_inputs, send
-from mserve.cli.outcome import reports_failures
 from mserve.cli.predict import print_replies
 from mserve.logs import printable
 from mserve_archiver.terminal import spinner
@@ -29,7 +28,6 @@ _STRONGEST = 5
 _MAP_CELLS = 32
 
 
-@reports_failures
 def main(arguments: argparse.Namespace) -> int:
     client, inputs = Client(arguments, "inference"), find_inputs(arguments)
     if arguments.json:

@@ -24,9 +24,10 @@ Input = Path | bytes
 
 def find_inputs(arguments: argparse.Namespace) -> list[Input]:
     """Checks all of them before the first is sent. A file is read only when its turn comes."""
-    if not arguments.inputs and sys.stdin.isatty():
+    words = arguments.inputs or [_STDIN]
+    if _STDIN in words and (sys.stdin is None or (not arguments.inputs and sys.stdin.isatty())):
         raise Failure(Exit.USAGE, "Give a text or a file, or pipe the input in.")
-    return [_find(word, arguments.text) for word in arguments.inputs or [_STDIN]]
+    return [_find(word, arguments.text) for word in words]
 
 
 def send(
@@ -52,6 +53,9 @@ def _find(word: str, is_text: bool) -> Input:
     if word == _STDIN:
         return sys.stdin.buffer.read()
     if not is_text and len(word) < _MAX_PATH_CHARS:
+        if os.path.isdir(word):  # noqa: PTH112
+            message = f"{word!r} is a folder. Name its files or, to send the word, add --text."
+            raise Failure(Exit.USAGE, message)
         if os.path.exists(word):  # noqa: PTH110 - Path's raises for a text too long to be a name.
             return Path(word)
         if _LIKE_A_PATH.fullmatch(word):  # Scoring a mistyped name would hide the mistake.

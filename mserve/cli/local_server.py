@@ -1,5 +1,6 @@
-"""Finds a server on this machine, and the keys that it generated."""
+"""Finds a server on this machine, and its keys."""
 
+import argparse
 import contextlib
 import fcntl
 import os
@@ -8,12 +9,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
+import psutil
 
 from mserve import instances
 from mserve.cli.operator_parsers import Exit
 from mserve.cli.outcome import Failure
 from mserve.cli.stop import choose
-from mserve.errors import ServeError
+from mserve.config.load import supplied_key
+from mserve.errors import ConfigError, ServeError
 from mserve.instances import Instance
 
 
@@ -59,5 +62,15 @@ def turn_to_renew(server: Instance) -> Iterator[None]:
         os.close(folder)
 
 
-def key_from_environment(role: str) -> str | None:
-    return os.environ.get(f"MSERVE_{role.upper()}_KEY")
+def chosen_key(server: Instance | None, role: str) -> str | None:
+    """A key that the operator chose: from our environment, or from where a local server got it."""
+    if (key := os.environ.get(f"MSERVE_{role.upper()}_KEY")) or server is None:
+        return key
+    flags = argparse.ArgumentParser(add_help=False)
+    flags.add_argument("--ts-config", type=Path)
+    # Without a key, the server's refusal will say how to give one.
+    with contextlib.suppress(psutil.Error, ConfigError, OSError):
+        process = psutil.Process(server.pid)
+        file = flags.parse_known_args(process.cmdline())[0].ts_config
+        return supplied_key(f"{role.lower()}_key", file, process.environ(), Path(server.started_in))
+    return None

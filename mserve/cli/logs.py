@@ -17,7 +17,8 @@ import psutil
 from mserve.cli import local_server
 from mserve.cli.log_files import LogFile, Record
 from mserve.cli.operator_parsers import Exit, ModelName
-from mserve.cli.outcome import Failure, reports_failures
+from mserve.cli.outcome import Failure
+from mserve.config.load import load_settings
 from mserve.logs import printable
 
 _SERVER_LOG, _MODEL_LOG = "ts_log.log", "model_log.log"
@@ -26,7 +27,6 @@ _FIRST_CLAUSE = re.compile(r".*?(?=[.:] |$)", re.MULTILINE)
 _TIME = attrgetter("time")
 
 
-@reports_failures
 def main(arguments: argparse.Namespace) -> int:
     folder = arguments.log_dir or _find_folder(arguments.pid)
     is_wanted = about(arguments.model)
@@ -88,8 +88,6 @@ def _find_folder(pid: int | None) -> Path:
             for file in psutil.Process(server.pid).open_files():
                 if Path(file.path).name == _SERVER_LOG:
                     return Path(file.path).parent
-    from mserve.config.load import load_settings
-
     return load_settings({}, None, use_saved_state=False).settings.log_location
 
 

@@ -8,7 +8,6 @@ from typing import NoReturn
 
 from mserve import __version__
 from mserve.cli import operator_parsers, ray_parser
-from mserve.errors import ServeError
 
 
 def main() -> NoReturn:
@@ -17,11 +16,11 @@ def main() -> NoReturn:
     if arguments.command is None:
         parser.print_help()
         sys.exit(2)
-    command = importlib.import_module(f"mserve.cli.{arguments.command.replace('-', '_')}")
     try:
-        sys.exit(command.main(arguments))
-    except ServeError as error:
-        sys.exit(f"mserve: {error}")
+        from mserve.cli.outcome import exit_status
+
+        command = importlib.import_module(f"mserve.cli.{arguments.command.replace('-', '_')}")
+        sys.exit(exit_status(command.main, arguments))
     except KeyboardInterrupt:
         sys.exit(130)
 

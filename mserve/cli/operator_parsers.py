@@ -161,7 +161,7 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_server(parser: argparse.ArgumentParser, api: str) -> None:
-    about = "By default, the server that runs on this machine, with the keys in its key_file.json."
+    about = "By default, the server that runs on this machine, with its own keys."
     group = parser.add_argument_group("which server", about)
     where = group.add_mutually_exclusive_group()
     where.add_argument("--pid", type=int, help="which local server, if there are several")

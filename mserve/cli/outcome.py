@@ -1,17 +1,18 @@
-"""How an operator's command ends: with a message that is safe to print, and an exit status."""
+"""How a command ends: with a message that is safe to print, and an exit status."""
 
 import argparse
-import functools
 import io
-import os
 import signal
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from mserve.cli.operator_parsers import Exit
+from mserve.errors import ServeError
 from mserve.logs import printable
-
-Main = Callable[[argparse.Namespace], int]
+from mserve_archiver.errors import explain_os_error, settle_output
 
 
 class Failure(Exception):
@@ -20,24 +21,32 @@ class Failure(Exception):
         self.code = code
 
 
-def reports_failures(main: Main) -> Main:
-    @functools.wraps(main)
-    def guarded(arguments: argparse.Namespace) -> int:
-        if isinstance(sys.stdout, io.TextIOWrapper):  # A server's text may not fit the locale.
-            sys.stdout.reconfigure(errors="backslashreplace")
-        try:
-            code = main(arguments)
-            sys.stdout.flush()
-        except Failure as failure:
-            complain(str(failure))
-            return failure.code
-        except BrokenPipeError:  # As in `mserve logs m | head`. Python flushes again at exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 128 + signal.SIGPIPE
+def exit_status(command: Callable[[argparse.Namespace], int], arguments: argparse.Namespace) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A server's text may not fit the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        code = command(arguments)
+        print(end="", flush=True)
         return code
-
-    return guarded
-
-
-def complain(message: str) -> None:
+    except BrokenPipeError:  # As in `mserve logs m | head`.
+        return 128 + signal.SIGPIPE
+    except Failure as failure:
+        code, message = failure.code, str(failure)
+    except ServeError as error:
+        code, message = Exit.FAILED, str(error)
+    except OSError as error:
+        code, message = Exit.FAILED, explain_os_error(error)
+    finally:
+        settle_output()
     print(f"mserve: {printable(message)}", file=sys.stderr)
+    return code
+
+
+@contextmanager
+def scratch_folder(command: str) -> Iterator[Path]:
+    """For unpacked models, which are large: so SIGTERM and SIGHUP now unwind as Ctrl-C does."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:  # Not under nohup.
+            signal.signal(number, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix=f"mserve-{command}-") as folder:
+        yield Path(folder).resolve()

@@ -9,11 +9,9 @@ import aiohttp
 
 from mserve.cli.client import Client
 from mserve.cli.inputs import Input, find_inputs, send
-from mserve.cli.outcome import reports_failures
 from mserve.logs import printable
 
 
-@reports_failures
 def main(arguments: argparse.Namespace) -> int:
     client = Client(arguments, "inference")
     asyncio.run(print_replies(client, "predictions", arguments, find_inputs(arguments)))

@@ -5,7 +5,6 @@ import asyncio
 import functools
 import logging
 import sys
-import tempfile
 import traceback
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ import msgspec
 
 from mserve import wire
 from mserve.api.open_inference_body import read_request, write_response
+from mserve.cli.outcome import scratch_folder
 from mserve.config.load import load_settings
 from mserve.config.settings import Settings
 from mserve.errors import BadRequest
@@ -35,21 +35,25 @@ def main(arguments: argparse.Namespace) -> int:
     # Read before the handler's folder becomes the working folder.
     requests = [_read(name, arguments.content_type) for name in arguments.inputs]
     kind = wire.Kind.EXPLAIN if arguments.explain else wire.Kind.PREDICT
-    with tempfile.TemporaryDirectory(prefix="mserve-run-") as scratch:
-        plan = asyncio.run(_prepare(arguments, config.settings, Path(scratch).resolve()))
+    with scratch_folder("run") as scratch:
+        plan = asyncio.run(_prepare(arguments, config.settings, scratch))
         load = plan.load
         for request in requests if plan.tensors else ():
             _as_tensors(request, plan)
         show = functools.partial(_show, plan)
+        is_loaded = False
         try:
             runner = Runner(load, show)
             runner.on_error = _debug if arguments.pdb else None
             runner.warm_up()
+            is_loaded = True
             succeeded = [_run(runner, kind, request, show) for request in requests]
         except WorkerBroken as broken:
             _report("The model", broken.diagnosis)
             return 1
         except Exception as error:
+            if is_loaded:  # Not the handler's, which the runner catches, but such as a closed pipe.
+                raise
             _report("Loading", diagnose(error, Path(load.model_dir)))
             if arguments.pdb:
                 _debug(error)

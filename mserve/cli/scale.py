@@ -5,12 +5,11 @@ import asyncio
 
 from mserve.cli.client import Client, Query
 from mserve.cli.operator_parsers import Exit
-from mserve.cli.outcome import Failure, reports_failures
+from mserve.cli.outcome import Failure
 from mserve.logs import printable
 from mserve_archiver.terminal import spinner
 
 
-@reports_failures
 def main(arguments: argparse.Namespace) -> int:
     changes = _changes(arguments)
     client = Client(arguments, "management")

@@ -12,7 +12,7 @@ from rich.live import Live
 
 from mserve.cli.client import Client
 from mserve.cli.operator_parsers import Exit, ModelName
-from mserve.cli.outcome import Failure, reports_failures
+from mserve.cli.outcome import Failure
 from mserve.cli.rates import Json, with_rates
 from mserve.cli.status_view import render
 
@@ -21,7 +21,6 @@ _RECONNECT_S = 0.5
 _CAN_SERVE = ("READY", "SLEEPING")
 
 
-@reports_failures
 def main(arguments: argparse.Namespace) -> int:
     return asyncio.run(_show(Client(arguments, "management"), arguments))
 

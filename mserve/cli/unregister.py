@@ -4,12 +4,10 @@ import argparse
 import asyncio
 
 from mserve.cli.client import Client
-from mserve.cli.outcome import reports_failures
 from mserve.logs import printable
 from mserve_archiver.terminal import spinner
 
 
-@reports_failures
 def main(arguments: argparse.Namespace) -> int:
     client = Client(arguments, "management")
     with spinner("Answering the requests in its queue"):

@@ -1,6 +1,8 @@
 """Reads properties, YAML and JSON within bounds, with errors that say where the fault is."""
 
+import itertools
 import json
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,11 +15,14 @@ from mserve.errors import ConfigError
 if TYPE_CHECKING:
     import yaml
 
+log = logging.getLogger(__name__)
+
 MAX_PROPERTIES_BYTES = 16 * 2**20
 MAX_YAML_BYTES = 2**20
 MAX_YAML_DEPTH = 64
 MAX_YAML_EXPANDED_SIZE = 4 * MAX_YAML_BYTES
 
+_MAX_REPEATS_SHOWN = 10
 _SPACE_AFTER_CONTINUATION = re.compile(r"(?<=\\)[ \t]+(?=[\r\n]|\Z)")
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 # YAML reads 1:30:00 as a number in base 60, in time quadratic in its length.
@@ -57,7 +62,7 @@ def read_properties(path: Path) -> list[Property]:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """The mapping that a YAML file holds; {} if the file is empty."""
+    """The mapping that a YAML file holds; {} if the file is empty. Logs repeated keys."""
     import yaml
 
     data = _read(path, MAX_YAML_BYTES)
@@ -79,16 +84,30 @@ def read_yaml(path: Path) -> dict[str, Any]:
             f"{path} must hold 'key: value' lines, with a space after each colon, "
             f"not {quoted(document)}."
         )
+    # Not an error, as TorchServe serves such a file, with the last value.
+    for root in yaml.compose_all(data, yaml.CSafeLoader):
+        for first, again in itertools.islice(_repeated_keys(root, set()), _MAX_REPEATS_SHOWN):
+            log.warning(
+                "%s sets %s on line %d and, differently, on line %d. The last counts: remove one.",
+                *(path, quoted(again.value), first.start_mark.line + 1, again.start_mark.line + 1),
+            )
     return document
 
 
-def parse_json(text: str) -> Any:
-    """Raises ValueError, as a kind's parser does."""
+def parse_json(text: str, repeated: list[str] | None = None) -> Any:
+    """Raises ValueError, as a kind's parser does. Adds to `repeated` each key that lost a value."""
+
+    def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        kept = dict(pairs)
+        if repeated is not None:
+            repeated.extend(key for key, value in pairs if value != kept[key])
+        return kept
+
     text = text.strip()
     if text[:2] in ('"{', "'{") and text[-1] == text[0]:
         text = text[1:-1]
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=as_object)
     except RecursionError as error:
         raise ValueError("It is nested too deeply.") from error
     except json.JSONDecodeError as error:
@@ -155,6 +174,38 @@ def _check_bounds(events: Iterable["yaml.Event"], path: Path) -> None:
             raise ConfigError(
                 f"{path} has aliases that expand it to over {MAX_YAML_EXPANDED_SIZE >> 20} MiB."
             )
+
+
+def _repeated_keys(node: "yaml.Node", seen: set[int]) -> Iterator[tuple["yaml.Node", "yaml.Node"]]:
+    """Both places of each key that one mapping gives two different values."""
+    import yaml
+
+    if id(node) in seen:  # Reached again through an alias.
+        return
+    seen.add(id(node))
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            yield from _repeated_keys(item, seen)
+    elif isinstance(node, yaml.MappingNode):
+        earlier: dict[object, tuple[yaml.Node, yaml.Node]] = {}
+        for key, value in node.value:
+            old_key, old_value = earlier.get(_content(key), (key, value))
+            is_repeat = old_key is not key and key.value != "<<"  # Merges add up.
+            if is_repeat and _content(old_value) != _content(value):
+                yield old_key, key
+            earlier[_content(key)] = key, value
+            yield from _repeated_keys(value, seen)
+
+
+def _content(node: "yaml.Node") -> object:
+    """Equal for nodes that differ only in their quotes, layout and order of keys."""
+    import yaml
+
+    if isinstance(node, yaml.MappingNode):
+        return frozenset((_content(key), _content(value)) for key, value in node.value)
+    if isinstance(node, yaml.SequenceNode):
+        return tuple(map(_content, node.value))
+    return node.tag, node.value
 
 
 def _describe_syntax_error(error: "yaml.MarkedYAMLError", path: Path) -> str:

@@ -1,5 +1,6 @@
 """The kinds of value that a setting can have. Each reads both text and YAML or JSON values."""
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -165,10 +166,23 @@ def _url_patterns(value: object) -> tuple[re.Pattern[str], ...]:
 
 
 def _model_list(value: object) -> tuple[str, ...]:
+    """Split only at commas, since it takes the store to tell what a space means."""
     # Spaces around the = of name=url would otherwise make three models of one.
     text = "=".join(part.strip() for part in clean_text(value).split("="))
-    items = map(clean_text, _items(text, r"[\s,]+"))
-    return tuple(item for item in items if item.lower() != "standalone")
+    return tuple(map(clean_text, _items(text, ",")))
+
+
+def split_models(items: tuple[str, ...], store: Path | None) -> tuple[str, ...]:
+    """Splits the items of a MODEL_LIST at their spaces, unless those belong to a path."""
+
+    def is_one_path(item: str) -> bool:
+        # By its folder too, so that a mistyped file in it is still reported as one name.
+        paths = [os.path.expanduser(text) for text in (item, item.partition("=")[2])]  # noqa: PTH111
+        spaced = [p for path in map(Path, paths) for p in (path, path.parent) if " " in str(p)]
+        return any(map(os.path.exists, [*spaced, *(store / p for p in spaced if store)]))
+
+    words = (word for item in items for word in ([item] if is_one_path(item) else item.split()))
+    return tuple(word for word in map(clean_text, words) if word.lower() != "standalone")
 
 
 def _device_ids(value: object) -> tuple[int, ...]:

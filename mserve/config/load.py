@@ -1,5 +1,6 @@
 """Works out the server's settings from flags, the environment, one file and saved state."""
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping
@@ -7,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mserve.config import sources
+from mserve.config import kinds, sources
+from mserve.config.files import parse_json
 from mserve.config.model_settings import parse_block_entry, parse_model_keys
-from mserve.config.schema import Row, is_blank, rows_of
+from mserve.config.schema import Row, is_blank, quoted, rows_of
 from mserve.config.settings import SERVER_SPECS, Settings
 from mserve.config.snapshot import Snapshot, read_saved_state
 from mserve.config.sources import Given
@@ -65,6 +67,8 @@ def load_settings(
     given = in_file | in_ts_variables | in_environment | in_flags
     values = _parse_all(given, environ, warnings)
     _require_whole_key_pair(values, given, warnings)
+    if "load_models" in values:
+        values["load_models"] = kinds.split_models(values["load_models"], values.get("model_store"))
 
     origins = {key: given[key].origin for key in values}
     explicit = {
@@ -77,6 +81,20 @@ def load_settings(
     attributes = {SERVER_SPECS[key].attribute: value for key, value in values.items()}
     settings = Settings(**attributes, given=frozenset(values))
     return Loaded(settings, warnings, file, state.snapshot if state else None, explicit, origins)
+
+
+def supplied_key(
+    key: str, config_file: Path | None, environ: Mapping[str, str], folder: Path
+) -> str | None:
+    """One of the API keys, as a server started in `folder` read it. Raises ConfigError."""
+    with contextlib.chdir(folder):
+        file = _choose_file(config_file, environ, [])
+    # A pipe, such as /dev/stdin, was for the server alone to read.
+    in_file = sources.from_file(file, []) if file and file.is_file() else {}
+    enabled = bool(_peek("enable_envvars_config", in_file, environ))
+    in_ts_variables = sources.from_ts_variables(environ, [], enabled=enabled, allow_urls=False)
+    given = in_file | in_ts_variables | sources.from_own_variables(environ)
+    return _peek(key, given, environ) or None
 
 
 def _choose_file(
@@ -108,7 +126,7 @@ def _parse_all(
             if is_blank(text):
                 continue
             value = SERVER_SPECS[key].parse(text, item.origin, item.hint)
-            _check_per_model_keys(key, value, item.origin, warnings)
+            _check_per_model_keys(key, text, value, item.origin, warnings)
         except ConfigError as error:
             _refuse(error, item, warnings)
             continue
@@ -137,8 +155,17 @@ def _expand(key: str, item: Given, environ: Mapping[str, str]) -> str:
     return _VARIABLE.sub(value_of, item.text) if item.expands else item.text
 
 
-def _check_per_model_keys(key: str, value: Any, origin: str, warnings: list[str]) -> None:
+def _check_per_model_keys(
+    key: str, text: str, value: Any, origin: str, warnings: list[str]
+) -> None:
     """Finds faults now, and not when the model is registered, perhaps days later."""
+    if key in ("models", "model_snapshot"):
+        repeated: list[str] = []
+        parse_json(text, repeated)
+        warnings += (
+            f"{origin}: {key} gives {quoted(name)} twice, differently. The last counts: remove one."
+            for name in repeated
+        )
     if key == "models":
         for name, versions in value.items():
             for version, keys in versions.items():

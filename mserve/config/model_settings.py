@@ -309,7 +309,7 @@ def parse_model_keys(keys: Mapping[str, Any], where: str, warnings: list[str]) -
         if key is None:
             advice = _advice(written, cutoff=0.7) or ""
             warnings.append(f"{where}: {quoted(written)} is not a model setting. {advice}".strip())
-        elif key != written and key in keys:
+        elif key != written and (key in keys or key in values):
             warnings.append(f"{where}: {quoted(written)} has no effect, because {key} is set too.")
         elif not is_blank(value):
             values[key] = MODEL_SPECS[key].parse(value, where)

@@ -40,9 +40,10 @@ def command(project, capfd, caplog):
         out, error = capfd.readouterr()
         return SimpleNamespace(code=code, out=out, error=error, warnings="\n".join(caplog.messages))
 
-    on_sigterm = signal.getsignal(signal.SIGTERM)
+    before = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
     yield command
-    signal.signal(signal.SIGTERM, on_sigterm)
+    for number, handler in before.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture

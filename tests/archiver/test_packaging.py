@@ -233,3 +233,42 @@ def test_sentence_transformer_in_a_subfolder_is_packaged(project, archive):
     names = {"modules.json", "0_Transformer/config.json", "0_Transformer/model.safetensors"}
     project({f"old/{name}": "{}" for name in names})
     assert archive("--hf-model", "old", "--no-check", handler=None).names == names
+
+
+def test_archive_is_written_during_the_check_and_a_failed_check_leaves_nothing(project, archive):
+    source = """
+        import pathlib, time
+        while not list(pathlib.Path({!r}).glob(".*/m.mar")):
+            time.sleep(0.01)
+        raise ValueError("saw the draft")
+    """
+    folder = project({"handler.py": source.format(str(Path.cwd()))})
+    assert "ValueError: saw the draft" in archive("--check-timeout", 20).error
+    assert [path.name for path in folder.iterdir()] == ["handler.py"]
+
+
+def test_settings_are_read_as_a_server_would(project, archive, command):
+    project({"c.yaml": "batchSize: many"})
+    refused = archive("-c", "c.yaml")
+    assert refused.names is None and "batchSize must be a whole number" in refused.error
+    assert archive("-c", "c.yaml", "--no-check").code == 0
+    assert "batchSize must be" in command("inspect", "store/m.mar").error
+    project({"c.yaml": "batchSize: 2\nbatchSize: 4\nmaxWorker: 1"})
+    warnings = archive("-c", "c.yaml").warnings
+    assert "on line 2" in warnings and "Did you mean maxWorkers?" in warnings
+
+
+def test_workflow_spec_is_read_as_a_server_would(project, command):
+    flags = ["workflow", "--workflow-name", "w", "--spec-file", "spec.yaml"]
+    models = "models:\n  a: {url: a.mar}\n  b: {url: b.mar}\n"
+    project({"spec.yaml": models + "dag:\n  a: [b]\n  b: [a]\n"})
+    assert "cycle" in command(*flags).error.lower()
+    project({"spec.yaml": models + "dag:\n  a: []\n  a: b\n"})
+    packaged = command(*flags)
+    assert packaged.code == 0 and "'a' on line 5" in packaged.warnings
+
+
+def test_names_may_hold_a_comma_or_begin_with_a_tilde(project, archive):
+    project({"~draft.txt": "", "a, b.txt": ""})
+    flags = ["--extra-files", "~draft.txt", "--extra-files", "a, b.txt", "--no-check"]
+    assert archive(*flags).names == {"handler.py", "~draft.txt", "a, b.txt"}

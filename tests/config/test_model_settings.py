@@ -212,3 +212,26 @@ def test_metrics_file_declares_handler_metrics():
 def test_a_bad_metrics_file_names_the_cause(yaml, words):
     with pytest.raises(ConfigError, match=words):
         read_metrics_config(yaml_file(yaml))
+
+
+@pytest.mark.parametrize(
+    ("yaml", "words"),
+    [
+        (
+            "batchSize: 2\r\nx: 1\r\n'batchSize': 4",
+            "'batchSize' on line 1 and, differently, on line 3",
+        ),
+        ("handler:\n  a: 1\nhandler:\n  b: 2", "'handler' on line 1 and, differently, on line 3"),
+        ("a: &a\n- x: 1\n  x: 2\nb: *a", "'x' on line 2 and, differently, on line 3"),
+        ("a: {x: 1, y: z}\na: {y: 'z', x: 1}", None),
+        ("a: &a {x: 1}\nb: &b {y: 1}\nc: {<<: *a, <<: *b, x: 2}", None),
+    ],
+)
+def test_a_key_with_two_values_is_named_with_both_lines(caplog, yaml, words):
+    read_model_config(yaml_file(yaml))
+    assert [words in message for message in caplog.messages] == [True] * bool(words)
+
+
+def test_a_model_that_the_block_gives_twice_warns(load):
+    [warning] = load('models={"m": {"1.0": {"batchSize": 2}}, "m": {"2.0": {}}}').warnings
+    assert "'m' twice" in warning

@@ -246,3 +246,21 @@ def test_any_value_is_read_or_refused_clearly(load, key, value):
         assert "config.properties" in str(error)
     else:
         assert len(rows) == len(SERVER_SPECS)
+
+
+@pytest.mark.parametrize(
+    ("listed", "models"),
+    [
+        ("my models/a.mar,b=my models/a.mar", ("my models/a.mar", "b=my models/a.mar")),
+        ("my models/mistyped.mar", ("my models/mistyped.mar",)),
+        ("in store.mar", ("in store.mar",)),
+        ("a.mar store/b.mar c=c.mar", ("a.mar", "store/b.mar", "c=c.mar")),
+    ],
+)
+def test_a_space_separates_models_unless_it_is_in_a_path(load, listed, models):
+    for file in map(Path, ["my models/a.mar", "store/in store.mar"]):
+        file.parent.mkdir()
+        file.touch()
+    assert (
+        load(flags={"load_models": listed, "model_store": "store"}).settings.load_models == models
+    )

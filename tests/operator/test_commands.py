@@ -119,3 +119,9 @@ def test_the_parser_imports_nothing_heavy():
     heavy = "{'aiohttp', 'rich', 'asyncio', 'msgspec', 'psutil'}"
     code = f"import sys, mserve.cli.main as m; m.build_parser(); print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_folder_or_a_closed_input_is_refused_before_anything_is_sent(guarded):
+    done = guarded.run("mserve", "predict", "echo", "hello", "store")
+    assert (done.returncode, done.stdout) == (Exit.USAGE, "") and "--text" in done.stderr
+    assert guarded.run("sh", "-c", "mserve predict echo <&-").returncode == Exit.USAGE

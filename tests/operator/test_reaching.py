@@ -72,3 +72,19 @@ def test_a_name_that_could_mean_another_model_is_refused(name, capsys):
     with pytest.raises(SystemExit) as stopped:
         build_parser().parse_args(["unregister", name])
     assert stopped.value.code == Exit.USAGE and "resnet/2.0" in capsys.readouterr().err
+
+
+def test_keys_that_the_operator_chose_are_found_but_never_sent_to_a_url(server, handler):
+    server.configure(inference_key="from-the-file", management_key="$$CHOSEN$$")
+    (server.home / "config.properties").rename(server.home / "my settings.properties")
+    bare, server.env = server.env, server.env | {"CHOSEN": "from-a-variable"}
+    flags = ("--ncs", "--ts-config", "my settings.properties", "--model-store", "store")
+    try:
+        server.run("mserve", "start", *flags, "--models", server.model("echo", handler))
+        assert server.find()
+        predict, elsewhere = ("mserve", "predict", "echo", "hello"), {"cwd": "/", "env": bare}
+        assert server.run(*predict, **elsewhere).stdout == "hello"
+        assert server.run("mserve", "scale", "echo", 1, **elsewhere).returncode == 0
+        assert server.run(*predict, "--url", server.inference.url).returncode == Exit.KEY_REFUSED
+    finally:
+        server.run("mserve", "stop")

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import subprocess
 
 import pytest
 
@@ -127,3 +128,34 @@ def test_reload_recovers_from_a_folder_that_was_broken_at_the_start(server, pupp
     assert "batchSize" in server.console()
     config.write_text("batchSize: 1")
     eventually(lambda: server.predict("m", json={}).ok and server.inference.get("/ping").ok)
+
+
+@pytest.mark.parametrize(
+    "command", ["mserve config", "mserve run store/m in.json", "mserve-archive inspect store/m"]
+)
+def test_output_that_cannot_be_written_is_no_traceback(server, puppet, command):
+    puppet()
+    (server.home / "in.json").write_text("{}")
+    reading, writing = os.pipe()
+    os.close(reading)
+    options = {"cwd": server.home, "env": server.env, "stderr": subprocess.PIPE, "text": True}
+    with os.fdopen(writing, "w") as closed:
+        done = subprocess.run(command.split(), stdout=closed, **options)
+    assert (done.returncode, done.stderr) == (128 + signal.SIGPIPE, "")
+
+
+def test_a_deleted_working_folder_is_named_as_the_cause(server):
+    done = server.run("sh", "-c", "mkdir gone && cd gone && rmdir ../gone && mserve config")
+    assert done.stderr.endswith("The current folder has been deleted. Change to another.\n")
+
+
+def test_check_takes_a_handlers_folder_as_one_model(server, puppet):
+    (server.store / puppet() / "data").mkdir()
+    assert "None of 1 would fail" in server.run("mserve", "check", "store/m").stdout
+
+
+def test_run_leaves_nothing_behind_when_it_is_terminated(server):
+    source = "import os, time\ndef handle(data, context):\n    os.kill(os.getpid(), 15)\n"
+    (server.home / "mine.py").write_text(source + "    time.sleep(60)\n")
+    assert server.run("mserve", "run", "mine.py", "mine.py").returncode != 0
+    assert not list(server.tmp.glob("mserve-run-*"))
