@@ -37,10 +37,15 @@ def map_class_to_label(
         raise TypeError(f"The scores must be a list, not {type(probs).__name__}. Call .tolist().")
     if lbl_classes is None:
         lbl_classes = [range(len(row)) for row in probs]
-    return [
-        {label_of(index, mapping): score for index, score in zip(classes, row, strict=False)}
-        for classes, row in zip(lbl_classes, probs, strict=False)
-    ]
+    results = []
+    for classes, row in zip(lbl_classes, probs, strict=False):
+        scores: dict[str, Any] = {}
+        for index, score in zip(classes, row, strict=False):
+            # ImageNet has two classes named "crane", and two named "maillot".
+            label = label_of(index, mapping)
+            scores[label] = max(scores[label], score) if label in scores else score
+        results.append(scores)
+    return results
 
 
 def label_of(index: Any, mapping: Mapping[str, str] | None) -> str:

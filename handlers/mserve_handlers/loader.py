@@ -72,6 +72,10 @@ def find_entry_point(spec: str, model_dir: Path) -> EntryPoint:
 def load_handler(spec: str, context: Context) -> LoadedHandler:
     """Imports and initializes the handler. Call it outside any running event loop."""
     entry_point = find_entry_point(spec, Path(context.system_properties["model_dir"]))
+    if not context.system_properties["limit_max_image_pixels"] and _is_installed("PIL"):
+        from PIL import Image
+
+        Image.MAX_IMAGE_PIXELS = None
     if not inspect.isclass(entry_point):
         _finish(entry_point(None, context))
         return LoadedHandler(entry_point, raw_bodies=False)

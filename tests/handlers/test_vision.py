@@ -12,10 +12,23 @@ from mserve_handlers.vision.detector import ObjectDetector
 from mserve_handlers.vision.segmenter import ImageSegmenter
 
 
-def png(mode="RGB", colour=(128, 128, 128), size=(12, 8)):
+def saved(image, file_format):
     file = io.BytesIO()
-    Image.new(mode, size, colour).save(file, "PNG")
+    image.save(file, file_format)
     return bytearray(file.getvalue())
+
+
+def png(mode="RGB", colour=(128, 128, 128), size=(12, 8)):
+    return saved(Image.new(mode, size, colour), "PNG")
+
+
+def greys():
+    """One grey picture, in each way that a file may hold it in a single channel."""
+    indexed = Image.new("P", (12, 8), 1)
+    indexed.putpalette([255, 0, 0, 128, 128, 128])
+    deep = [("I;16", "PNG"), ("I;16B", "TIFF"), ("I", "PPM")]
+    files = [saved(Image.new(mode, (12, 8), 128 * 257), kind) for mode, kind in deep]
+    return [png("L", 128), saved(indexed, "PNG"), *files]
 
 
 def classifier(channels=3):
@@ -39,9 +52,9 @@ def test_the_same_picture_gets_the_same_classes_however_it_is_sent(make_context,
     text = base64.b64encode(png()).decode()
     forms = [
         {"data": png()},
-        png("L", 128),
+        *greys(),
         png("RGBA", (128, 128, 128, 255)),
-        png("I;16", 128 * 257),
+        saved(Image.new("CMYK", (12, 8), (127, 127, 127, 0)), "TIFF"),
         text,
         f"data:image/png;base64,{text}",
     ]
@@ -57,6 +70,40 @@ def test_a_one_channel_model_still_gets_one_channel(make_context, call):
     assert first == pytest.approx(second)
 
 
+def test_palettes_and_16_bits_reach_a_one_channel_model_as_brightness(make_context, call):
+    first, *others = call(digit_classifier().handle, make_context(), *greys())
+    assert others == [pytest.approx(first)] * len(others)
+
+
+def test_a_handler_that_spreads_grey_over_three_channels_still_gets_grey(make_context, call):
+    to_tensor, in_pipeline, in_model = transforms.ToTensor(), classifier(), classifier()
+    in_pipeline.image_processing = transforms.Compose([to_tensor, lambda x: x.repeat(3, 1, 1)])
+    in_model.image_processing = transforms.Compose([to_tensor, transforms.Normalize([0], [1])])
+    in_model.model.register_forward_pre_hook(lambda _, args: args[0].repeat(1, 3, 1, 1))
+    first, *others = call(in_pipeline.handle, make_context(), *greys())
+    others += call(in_model.handle, make_context(), *greys())
+    assert others == [pytest.approx(first)] * len(others)
+
+
+def test_a_sliver_is_refused_only_where_it_would_be_scaled_up(make_context, call):
+    sliver = png("L", 128, (1, 101))
+    assert call(digit_classifier().handle, make_context(), sliver)
+    with pytest.raises(PredictionException, match="1 by 101 pixels"):
+        call(classifier().handle, make_context(), sliver)
+
+
+def test_float_pixels_are_not_guessed_at(make_context, call):
+    with pytest.raises(PredictionException, match="8 or 16 unsigned bits"):
+        call(classifier().handle, make_context(), saved(Image.new("F", (2, 2), 0.5), "TIFF"))
+
+
+def test_of_two_classes_with_one_name_the_likelier_is_given():
+    handler = classifier()
+    handler.mapping = {"0": "crane", "1": "crane", "2": "eel"}
+    (best,) = handler.postprocess(torch.tensor([[0.7, 0.1, 0.2]]).log())
+    assert best == pytest.approx({"crane": 0.7, "eel": 0.2})
+
+
 @pytest.mark.parametrize(
     "row", [b"", b"words", png(size=(99, 99))[:60], "é", {"file": png()}, {"body": {"url": "x"}}]
 )
@@ -66,10 +113,27 @@ def test_an_undecodable_image_is_the_callers_fault(row, make_context, call):
     assert raised.value.error_code == 400
 
 
+def test_so_is_one_that_pillow_has_no_decoder_for(make_context, call):
+    texture = saved(Image.new("RGB", (4, 4)), "DDS")
+    texture[80:88] = b"\x04\0\0\0what"
+    with pytest.raises(PredictionException, match="Cannot decode"):
+        call(classifier().handle, make_context(), texture)
+
+
 def test_too_many_pixels_names_the_setting(make_context, call, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     with pytest.raises(PredictionException, match="limit_max_image_pixels"):
         call(classifier().handle, make_context(), png())
+
+
+def test_that_setting_lifts_the_limit_for_any_handler(tmp_path, run_script):
+    (tmp_path / "own.py").write_text("def handle(data, context): pass")
+    script = """
+from PIL import Image
+from mserve_handlers import context, loader
+loader.load_handler("own.py", context.Context("m", ".", None, 1, None, "", False))
+print(Image.MAX_IMAGE_PIXELS)"""
+    assert run_script(script) == "None"
 
 
 def test_explanations_follow_each_requests_target(make_context, call):

@@ -42,6 +42,16 @@ def test_a_mixed_batch_equals_the_pipeline_and_a_bad_image_fails_alone(served):
         assert_same(reply, plain(Image.open(io.BytesIO(file))))
 
 
+def test_a_photograph_with_a_faulty_tag_is_still_turned_upright(served):
+    tags = Image.Exif()
+    tags.update({0x0112: 6, 0x010F: "A camera"})
+    sound = picture(file_format="JPEG", exif=tags)
+    # The maker's name becomes the resolution, which must be a number.
+    faulty = sound.replace(b"\x01\x0f\x00\x02", b"\x01\x1a\x00\x02")
+    assert faulty != sound
+    assert served.batch(faulty) == served.batch(sound)
+
+
 def test_every_way_of_sending_an_image_gives_one_answer(served):
     text = b64(picture())
     wrapped = "\ufeff" + "\r\n".join(text[i : i + 76] for i in range(0, len(text), 76)) + "\r\n"

@@ -1,24 +1,23 @@
 """The base of handlers whose requests are images."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from PIL import Image
 
 from mserve_handlers.base import BaseHandler, as_tensor
 from mserve_handlers.context import Context
 from mserve_handlers.profiling import timed
 from mserve_handlers.rows import required_payload
 from mserve_handlers.targets import class_target
-from mserve_handlers.vision.images import decode_image, needs_rgb, to_rgb
+from mserve_handlers.vision.channels import Pipeline, to_tensor
+from mserve_handlers.vision.images import decode_image
 
 
 class VisionHandler(BaseHandler):
     """A subclass sets `image_processing`, which turns a Pillow image into a tensor."""
 
-    image_processing: Callable[[Image.Image], torch.Tensor]
+    image_processing: Pipeline
 
     @functools.cached_property
     def ig(self) -> Any:
@@ -31,8 +30,6 @@ class VisionHandler(BaseHandler):
         super().initialize(context)
         # A constructor's `self.ig = None` must not hide the property.
         vars(self).pop("ig", None)
-        if not context.system_properties.get("limit_max_image_pixels", True):
-            Image.MAX_IMAGE_PIXELS = None
 
     @timed
     def preprocess(self, data: Any) -> Any:
@@ -49,7 +46,4 @@ def image_tensor(handler: VisionHandler, row: Any) -> torch.Tensor:
     value = required_payload(row, "image")
     if not isinstance(value, bytes | bytearray | str):
         return as_tensor(value, torch.float32)
-    image = decode_image(value)
-    if image.mode != "RGB" and needs_rgb(handler.image_processing, handler.model):
-        image = to_rgb(image)
-    return handler.image_processing(image)
+    return to_tensor(decode_image(value), handler.image_processing, handler.model)

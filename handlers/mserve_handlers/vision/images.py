@@ -2,12 +2,13 @@
 
 import base64
 import io
-from typing import Any
+from typing import cast
 
-import torch
 from PIL import Image, UnidentifiedImageError
 
 from mserve_handlers.errors import PredictionException
+
+_MAX_ASPECT_RATIO = 100
 
 
 def decode_image(encoded: bytes | bytearray | str) -> Image.Image:
@@ -22,7 +23,7 @@ def decode_image(encoded: bytes | bytearray | str) -> Image.Image:
         raise PredictionException(
             f"{error} Send a smaller image, or set limit_max_image_pixels=false.", 400
         ) from error
-    except (OSError, ValueError, SyntaxError) as error:
+    except (OSError, RuntimeError, SyntaxError, ValueError) as error:
         is_unknown = isinstance(error, UnidentifiedImageError)
         reason = "its format is unknown" if is_unknown else error
         raise PredictionException(
@@ -33,21 +34,26 @@ def decode_image(encoded: bytes | bytearray | str) -> Image.Image:
     return image
 
 
-def needs_rgb(pipeline: Any, model: Any) -> bool:
-    """Whether the pipeline normalises three channels, or the first convolution takes three.
-
-    Other models, such as a digit classifier with one channel, must get the image as it was sent.
-    """
-    for step in getattr(pipeline, "transforms", ()):
-        mean = getattr(step, "mean", None)
-        if isinstance(mean, list | tuple) and len(mean) == 3:
-            return True
-    parameters = model.parameters() if isinstance(model, torch.nn.Module) else ()
-    return next((weight.shape[1] == 3 for weight in parameters if weight.ndim == 4), False)
+def refuse_sliver(image: Image.Image) -> None:
+    """Scaling up the short side of one would turn a file of 100 bytes into gigabytes."""
+    if max(image.size) > _MAX_ASPECT_RATIO * min(image.size):
+        raise PredictionException(
+            f"The image is {image.width} by {image.height} pixels, but one side may be at most "
+            f"{_MAX_ASPECT_RATIO} times the other. Crop it.",
+            400,
+        )
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode == "I;16":
-        # Converting would clip 16-bit grey to white instead of scaling it.
-        image = image.point(lambda value: value / 257)
+    # Converting would clip deep grey to black or white instead of scaling it.
+    if image.mode.startswith(("I", "F")):
+        deep = image.convert("I")
+        darkest, lightest = cast(tuple[int, int], deep.getextrema())
+        if image.mode == "F" or darkest < 0 or lightest > 65_535:
+            raise PredictionException(
+                "The image's pixels are floats, or integers outside 0 to 65535, so nothing says "
+                "which of them is white. Save it with 8 or 16 unsigned bits.",
+                400,
+            )
+        image = deep.point(lambda value: value / 257)
     return image.convert("RGB")

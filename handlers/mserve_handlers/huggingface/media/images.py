@@ -1,30 +1,26 @@
 """Images on their way into a model."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
 from PIL import Image, ImageOps
 from transformers import AutoImageProcessor
 
-from mserve_handlers.huggingface.bodies import BadInput
 from mserve_handlers.huggingface.checkpoint import Checkpoint, loading
 from mserve_handlers.huggingface.media.uploads import file_bytes
 from mserve_handlers.huggingface.settings import Settings
-from mserve_handlers.vision.images import decode_image, to_rgb
-
-# Most processors scale the short side up first, so a sliver of a few kB would take gigabytes.
-_MAX_ASPECT_RATIO = 100
+from mserve_handlers.vision.images import decode_image, refuse_sliver, to_rgb
 
 
 def read_image(value: Any) -> Image.Image:
     """Upright and in RGB, as transformers' pipelines load it."""
     image = decode_image(file_bytes(value))
-    if max(image.size) > _MAX_ASPECT_RATIO * min(image.size):
-        raise BadInput(
-            f"The image is {image.width} by {image.height} pixels, but one side may be at most "
-            f"{_MAX_ASPECT_RATIO} times the other. Crop it."
-        )
-    return to_rgb(ImageOps.exif_transpose(image))
+    refuse_sliver(image)
+    # After turning the pixels Pillow rewrites the tags, and a faulty one raises almost anything.
+    with suppress(Exception):
+        ImageOps.exif_transpose(image, in_place=True)
+    return to_rgb(image)
 
 
 class PixelReader:
