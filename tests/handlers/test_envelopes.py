@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from mserve_handlers.context import Context
 from mserve_handlers.envelopes import wrap
 from mserve_handlers.errors import HandlerError, PredictionException
+from mserve_handlers.steps import Steps
+from tests.media.served import finish
 
 
 def echo(items, context):
@@ -58,6 +60,22 @@ def test_an_index_in_the_context_means_the_request_that_sent_that_item(call, con
     assert one["predictions"] == [("id2", "caller2")]
     assert [context.get_response_status(i)[0] for i in range(3)] == [200, 200, 202]
     assert context.metrics.drain()[0].request_id == "id1"
+
+
+def test_work_in_steps_gets_its_own_envelope_after_other_batches_have_run(call, context):
+    def double(number):
+        yield
+        return 2 * number
+
+    def handle(items, context):
+        return [Steps(double(item["data"][0])) for item in items]
+
+    rows = inputs(tensor("a", [1])), inputs(tensor("b", [2]), tensor("c", [3]))
+    _, paused = call(wrap("kservev2", handle), context, *rows)
+    call(echo, context, b"another batch")
+    reply = finish(paused)
+    assert reply["id"] == "id1"
+    assert [(each["name"], each["data"]) for each in reply["outputs"]] == [("b", [4]), ("c", [6])]
 
 
 def test_the_context_is_put_back_when_the_handler_raises(call, context):

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from mserve_handlers.context import Context, is_describe, reindexed
 from mserve_handlers.envelopes.batch import Batch, Envelope
@@ -11,6 +11,7 @@ from mserve_handlers.envelopes.kserve_v2 import KServeV2
 from mserve_handlers.errors import HandlerError
 
 Handle = Callable[[list[Any], Context], Any]
+_Method = TypeVar("_Method")
 
 ENVELOPES: dict[str, type[Envelope]] = {
     "body": Body,
@@ -20,10 +21,18 @@ ENVELOPES: dict[str, type[Envelope]] = {
 }
 
 
+def never_enveloped(handle: _Method) -> _Method:
+    """For a handler with a protocol of its own, since `service_envelope` covers a whole server."""
+    vars(handle)["never_enveloped"] = True
+    return handle
+
+
 def wrap(name: str, handle: Handle) -> Handle:
     """Put `handle` inside the named envelope. The result is async if `handle` is."""
     if name not in ENVELOPES:
         raise HandlerError(f"There is no envelope {name!r}. Use one of: {', '.join(ENVELOPES)}.")
+    if getattr(handle, "never_enveloped", False):
+        return handle
     envelope = ENVELOPES[name]
 
     def enveloped(rows: list[Any], context: Context) -> Any:

@@ -1,10 +1,13 @@
 """Joining the items of a batch's requests, and giving each request its own results."""
 
+import copy
 from abc import ABC, abstractmethod
+from collections.abc import Generator
 from typing import Any
 
 from mserve_handlers.context import Context
 from mserve_handlers.errors import HandlerError, PredictionException
+from mserve_handlers.steps import Steps
 
 
 class Envelope(ABC):
@@ -62,8 +65,26 @@ class Batch:
         for index, request in call.requests.items():
             end = len(results) if is_lone else start + len(request.items)
             own, start = results[start:end], end
-            failure = next((r for r in own if isinstance(r, PredictionException)), None)
-            try:
-                self.replies[index] = failure or request.reply(own, self._context, index)
-            except PredictionException as error:
-                self.replies[index] = error
+            if any(isinstance(result, Steps) for result in own):
+                # By the last step, the context itself will be that of another batch.
+                context = copy.copy(self._context)
+                self.replies[index] = Steps(_reply_later(request, own, context, index))
+            else:
+                self.replies[index] = _reply(request, own, self._context, index)
+
+
+def _reply(request: Envelope, results: list[Any], context: Context, index: int) -> Any:
+    failure = next((r for r in results if isinstance(r, PredictionException)), None)
+    try:
+        return failure or request.reply(results, context, index)
+    except PredictionException as error:
+        return error
+
+
+def _reply_later(
+    request: Envelope, results: list[Any], context: Context, index: int
+) -> Generator[None, None, Any]:
+    finished = []
+    for result in results:
+        finished.append((yield from result.work) if isinstance(result, Steps) else result)
+    return _reply(request, finished, context, index)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mserve_handlers.context import Context, RequestProcessor, is_describe, is_explain
+from mserve_handlers.envelopes import never_enveloped
 from mserve_handlers.errors import PredictionException
 from mserve_handlers.huggingface.bodies import read_object, read_payload, read_route
 from mserve_handlers.huggingface.checkpoint import open_checkpoint
@@ -38,6 +39,7 @@ class HuggingFaceHandler:
         if self._checkpoint.compile_options is not None and "compiled" not in facts:
             logger.warning("pt2.compile has no effect on %(task)s.", facts)
 
+    @never_enveloped
     def handle(self, data: Sequence[Row], context: Context) -> list[Any]:
         if is_describe(context):
             return [self._task.describe() for _ in data]

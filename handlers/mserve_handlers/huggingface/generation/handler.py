@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from mserve_handlers.context import Context, is_describe, is_explain
+from mserve_handlers.envelopes import never_enveloped
 from mserve_handlers.errors import PredictionException
 from mserve_handlers.huggingface.bodies import read_object, read_payload, read_route
 from mserve_handlers.huggingface.checkpoint import open_checkpoint
@@ -49,6 +50,7 @@ class GenerationHandler:
         self._reader = ThreadPoolExecutor(1, "prompts")
         logger.info("%(task)s runs on the %(path)s path: %(path_detail)s", self._describe())
 
+    @never_enveloped
     async def handle(self, data: list[Body], context: Context) -> list[Any]:
         if is_describe(context):
             return [self._describe() for _ in data]
