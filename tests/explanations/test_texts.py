@@ -167,7 +167,7 @@ def test_bad_requests_are_refused_with_their_cause(tiny):
         assert "LABEL_2" in refusal(explain(TEXT, target=target))
     for steps in (0, 1001, "5"):
         assert "from 1 to 1000" in refusal(explain(TEXT, steps=steps))
-    assert "Use truncation, target, steps" in refusal(explain(TEXT, top_k=2))
+    assert "steps, target, truncation" in refusal(explain(TEXT, top_k=2))
     assert "one input" in refusal(explain([TEXT, TEXT]))
     assert "no tokens" in refusal(explain("\u200b"))
     assert "at most 66" in refusal(explain("word " * 100))

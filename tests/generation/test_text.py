@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
-from mserve_handlers.huggingface.bodies import BadInput
+from mserve_handlers.errors import PredictionException
 from mserve_handlers.huggingface.generation.parameters import Sampling, read_parameters
 from mserve_handlers.huggingface.generation.text import Detokenizer, StopFilter
 
@@ -66,7 +66,7 @@ def test_stopping_does_not_depend_on_how_the_text_is_split(pieces, stops):
 def test_any_parameters_are_read_or_refused_by_name(parameters):
     try:
         sampling = read_parameters(parameters, Sampling, {})
-    except BadInput as refusal:
+    except PredictionException as refusal:
         assert any(name in refusal.message for name in parameters)
     else:
         assert sampling.options().get("temperature", 1) > 0

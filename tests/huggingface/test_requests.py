@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mserve_handlers.envelopes import wrap
 from mserve_handlers.errors import PredictionException
 from mserve_handlers.huggingface.passes import plan_passes
 
@@ -23,6 +24,12 @@ def test_plain_text_gets_the_best_label(sentiment):
     assert sentiment.batch([b"A quietly wonderful film."]) == [
         [[{"label": "POSITIVE", "score": pytest.approx(1, abs=0.01)}]]
     ]
+
+
+def test_the_servers_envelope_leaves_the_inference_api_alone(sentiment):
+    expected = sentiment.batch([b"Superb."])
+    handle = wrap("kserve", sentiment.handler.handle)
+    assert handle([{"body": bytearray(b"Superb.")}], sentiment.context) == expected
 
 
 def test_a_bad_request_fails_alone(sentiment):
@@ -42,8 +49,8 @@ def test_a_bad_request_fails_alone(sentiment):
         ([["a", "b"]], {}, "text_pair"),
         ({"text": "a", "text_pair": 1}, {}, "text_pair"),
         ({"text": "a", "pair": "b"}, {}, "text_pair"),
-        ("fine", {"topk": 1}, "'topk'. Use top_k"),
-        ("fine", {"trust_remote_code": True}, "Unknown parameter"),
+        ("fine", {"topk": 1}, "Did you mean top_k?"),
+        ("fine", {"trust_remote_code": True}, "not supported. Use only function_to_apply"),
         ("fine", {"top_k": 0}, "top_k is 0"),
         ("fine", {"top_k": True}, "top_k is True"),
         ("fine", {"function_to_apply": "tanh"}, "none, sigmoid or softmax"),

@@ -54,7 +54,7 @@ def test_objects_are_detected_and_no_parameter_can_replace_the_image(tiny, tmp_p
     assert served.ask(b64(picture()), threshold=0) == plain(IMAGE, threshold=0) != []
     (file := tmp_path / "secret.png").write_bytes(picture())
     assert "never opened" in refusal(served.ask(str(file)))
-    assert "Unknown parameter" in refusal(served.ask(b64(picture()), images=str(file)))
+    assert "'images' is not supported" in refusal(served.ask(b64(picture()), images=str(file)))
     assert "threshold is 2" in refusal(served.ask(b64(picture()), threshold=2))
 
 

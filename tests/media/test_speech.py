@@ -85,7 +85,7 @@ def test_the_hubs_client_gets_whispers_own_text(server):
     )
     assert (reply.text, reply.chunks) == (expected["text"], None)
     assert reply.text
-    for parameters, cause in (({"language": "elvish"}, "elvish"), ({"inputs": "a"}, "Unknown")):
+    for parameters, cause in (({"language": "elvish"}, "elvish"), ({"inputs": "a"}, "'inputs'")):
         body = {"inputs": b64(audio_file(warble(1))), "parameters": parameters}
         reply = server.predict("whisper", json=body)
         assert (reply.status_code, cause in reply.text) == (400, True)

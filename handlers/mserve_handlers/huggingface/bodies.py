@@ -11,7 +11,8 @@ from multipart import parse_options_header
 
 from mserve_handlers.context import RequestProcessor
 from mserve_handlers.errors import PredictionException
-from mserve_handlers.huggingface.settings import Settings, override
+from mserve_handlers.huggingface.parameters import checked, types_of
+from mserve_handlers.huggingface.settings import Settings
 
 _SHAPE = 'Send plain text, or JSON such as {"inputs": "A fine film.", "parameters": {"top_k": 2}}.'
 # Clients of the Inference API send "options" to steer its cache and its cold starts.
@@ -37,15 +38,11 @@ class Payload:
     parameters: Mapping[str, Any] = field(default_factory=dict)
 
     def apply_parameters(self, settings: Settings, allowed: Sequence[str]) -> Settings:
-        for name, value in self.parameters.items():
-            key = _OTHER_NAMES.get(name, name)
-            if key not in allowed:
-                raise BadInput(f"Unknown parameter {name!r:.60}. Use {', '.join(allowed)}.")
-            try:
-                settings = override(settings, key, value)
-            except ValueError as error:
-                raise BadInput(f"The parameter {error}") from error
-        return settings
+        if not self.parameters:
+            return settings
+        given = {_OTHER_NAMES.get(name, name): value for name, value in self.parameters.items()}
+        types = {name: types_of(Settings).get(name, Any) for name in allowed}
+        return msgspec.structs.replace(settings, **checked(given, types))
 
 
 def read_payload(

@@ -1,14 +1,13 @@
 """What can be set under `handler:` in model-config.yaml, and what a request may override."""
 
-import difflib
 import logging
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
-import msgspec.inspect
 
 from mserve_handlers.errors import HandlerError
+from mserve_handlers.huggingface.parameters import advice, converted, types_of
 
 logger = logging.getLogger(__name__)
 
@@ -79,39 +78,6 @@ class Settings(SharedSettings, frozen=True):
 
 
 _DEFAULTS_BY_TASK = {"fill-mask": Settings(top_k=5), "image-classification": Settings(top_k=5)}
-# Users' own words, in which case and spaces count.
-_VERBATIM = ("targets", "candidate_labels", "hypothesis_template", "prompt_name")
-
-
-def override(settings: AnySettings, key: str, value: object) -> AnySettings:
-    """A copy with one value changed. ValueError says what the value should have been."""
-    cleaned = value.strip().lower() if isinstance(value, str) and key not in _VERBATIM else value
-    try:
-        checked = msgspec.convert({key: cleaned}, type(settings), strict=False)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        kind = next(field.type for field in msgspec.structs.fields(settings) if field.name == key)
-        expected = _in_words(msgspec.inspect.type_info(kind))
-        raise ValueError(f"{key} is {value!r:.60}, but must be {expected}.") from error
-    return msgspec.structs.replace(settings, **{key: getattr(checked, key)})
-
-
-def _in_words(kind: msgspec.inspect.Type) -> str:
-    match kind:
-        case msgspec.inspect.UnionType(types=kinds):
-            return ", or ".join(map(_in_words, kinds))
-        case msgspec.inspect.LiteralType(values=(*others, last)):
-            return f"{', '.join(map(str, others))} or {last}"
-        case msgspec.inspect.IntType(ge=least):
-            return f"a whole number from {least} up"
-        case msgspec.inspect.BoolType():
-            return "true or false"
-        case msgspec.inspect.StrType(pattern=str(), max_length=most):
-            return f"a text of up to {most} characters with {{}} where the label goes"
-        case msgspec.inspect.StrType():
-            return "a text"
-        case msgspec.inspect.NoneType():
-            return "null"
-    return "a list of texts"
 
 
 def handler_section(model_config: Mapping[str, Any]) -> Mapping[Any, Any]:
@@ -131,18 +97,14 @@ def read_settings(model_config: Mapping[str, Any], task: str = "") -> Settings:
 
 def configure(settings: AnySettings, model_config: Mapping[str, Any]) -> AnySettings:
     """These defaults, with what model-config.yaml changes. The task is left to `detect`."""
+    types, changes = types_of(type(settings)), {}
     for key, value in handler_section(model_config).items():
-        if key not in settings.__struct_fields__:
-            _warn_unknown(str(key), settings.__struct_fields__)
+        if key not in types:
+            hint = advice(str(key), types)
+            logger.warning("In model-config.yaml, %r under handler has no effect. %s", key, hint)
         elif key != "task":
             try:
-                settings = override(settings, key, value)
+                changes[key] = converted(key, value, types[key])
             except ValueError as error:
                 raise HandlerError(f"In model-config.yaml, handler.{error}") from error
-    return settings
-
-
-def _warn_unknown(key: str, known: tuple[str, ...]) -> None:
-    close = difflib.get_close_matches(key.lower(), known, n=1)
-    advice = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(known)}."
-    logger.warning("In model-config.yaml, %r under handler has no effect. %s", key, advice)
+    return msgspec.structs.replace(settings, **changes)

@@ -10,6 +10,7 @@ from mserve_handlers.huggingface.generation.order import Ending, Order, Piece, t
 from mserve_handlers.huggingface.generation.parameters import Count, Sampling, Size, read_parameters
 from mserve_handlers.huggingface.generation.presets import preset
 from mserve_handlers.huggingface.generation.prompts import Prompts
+from mserve_handlers.huggingface.parameters import ungrouped
 
 _USUAL_NEW_TOKENS = 256  # As in transformers' pipelines.
 _IDLE = {
@@ -55,11 +56,7 @@ class Generation:
             raise BadInput('"inputs" must be a text, or a list of texts.')
         prompts.check_count(len(self._texts))
 
-        given = dict(payload.parameters)
-        nested = given.pop("generate_parameters", None) or {}
-        if not isinstance(nested, dict):
-            raise BadInput('"generate_parameters" must be an object.')
-        self._asked = asked = read_parameters(nested | given, _Parameters, _IDLE)
+        self._asked = asked = read_parameters(ungrouped(payload.parameters), _Parameters, _IDLE)
         self.streams = asked.stream
         if self.streams and len(self._texts) > 1:
             raise BadInput("A stream holds one text. Send one request for each, or do not stream.")

@@ -1,6 +1,5 @@
-"""The parameters that every API shares, and the checking of a request's parameters."""
+"""The parameters that every API shares."""
 
-import difflib
 import secrets
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
@@ -9,6 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from mserve_handlers.huggingface.bodies import BadInput
+from mserve_handlers.huggingface.parameters import checked, types_of
 
 Count = Annotated[int, Meta(ge=1, le=2**31)]
 Size = Annotated[int, Meta(ge=0, le=2**31)]
@@ -57,15 +57,12 @@ T = TypeVar("T", bound=msgspec.Struct)
 
 def read_parameters(given: Mapping[str, Any], kind: type[T], idle: Mapping[str, Any]) -> T:
     """`idle` has unsupported parameters that clients send anyway, with their harmless values."""
-    known = kind.__struct_fields__
-    given = {name: value for name, value in given.items() if value is not None}
-    for name, value in given.items():
-        if name in known or any(type(value) is type(v) and value == v for v in idle.get(name, ())):
-            continue
-        close = name not in idle and difflib.get_close_matches(name[:60], known, n=1, cutoff=0.8)
-        advice = f"Did you mean {close[0]}?" if close else f"Use only {', '.join(sorted(known))}."
-        raise BadInput(f"The parameter {name!r:.60} is not supported. {advice}")
+    meant = {
+        name: value
+        for name, value in given.items()
+        if not any(type(value) is type(v) and value == v for v in idle.get(name, ()))
+    }
     try:
-        return msgspec.convert(given, kind)
-    except msgspec.ValidationError as error:
-        raise BadInput(f"A parameter is not valid: {error!s:.300}.") from error
+        return kind(**checked(meant, types_of(kind)))
+    except TypeError as error:
+        raise BadInput(f"The request is incomplete. {error}.") from error

@@ -9,9 +9,10 @@ from mserve_handlers.huggingface.bodies import BadInput, Payload, read_payload
 from mserve_handlers.huggingface.checkpoint import Checkpoint
 from mserve_handlers.huggingface.media.calls import CALLS, TEXT_ONLY
 from mserve_handlers.huggingface.media.loading import load_pipeline
-from mserve_handlers.huggingface.media.parameters import checked
+from mserve_handlers.huggingface.media.parameters import TYPES
 from mserve_handlers.huggingface.media.turns import in_turn
 from mserve_handlers.huggingface.media.uploads import read_upload
+from mserve_handlers.huggingface.parameters import checked, ungrouped
 from mserve_handlers.huggingface.settings import Settings
 
 _EXTRAS = {"audio": "av", "vision": "torchvision"}
@@ -39,7 +40,8 @@ class AnyPipeline:
     def prepare(self, row: Mapping[str, bytearray], content_type: str | None) -> Payload:
         read = read_upload if self._call.extras else read_payload
         payload = read(row, content_type)
-        parameters = checked(payload.parameters, self._call.parameters)
+        types = {name: TYPES[name] for name in self._call.parameters}
+        parameters = checked(ungrouped(payload.parameters), types)
         for name in self._call.required:
             if name not in parameters:
                 raise BadInput(f'{self._task} needs "parameters": {{"{name}": ...}}.')

@@ -6,10 +6,11 @@ from typing import Any
 from mserve_handlers.huggingface.bodies import Payload
 from mserve_handlers.huggingface.checkpoint import Checkpoint
 from mserve_handlers.huggingface.media.loading import load_pipeline
-from mserve_handlers.huggingface.media.parameters import GENERATION, checked
+from mserve_handlers.huggingface.media.parameters import GENERATION, TYPES
 from mserve_handlers.huggingface.media.recordings import read_audio
 from mserve_handlers.huggingface.media.turns import in_turn
 from mserve_handlers.huggingface.media.uploads import read_upload
+from mserve_handlers.huggingface.parameters import checked, ungrouped
 from mserve_handlers.huggingface.settings import Settings
 
 # Whisper's own window. For other models it bounds attention, whose memory is quadratic.
@@ -24,15 +25,16 @@ class SpeechRecognition:
         self._rate_hz: int = self._pipeline.feature_extractor.sampling_rate
         self._is_whisper = checkpoint.config.model_type == "whisper"
         self._generates: bool = self._pipeline.model.can_generate()
-        self._parameters = (
+        names = (
             "return_timestamps",
             *(GENERATION if self._generates else ()),
             *(("language", "task") if self._is_whisper else ()),
         )
+        self._parameters = {name: TYPES[name] for name in names}
 
     def prepare(self, row: Mapping[str, bytearray], content_type: str | None) -> Payload:
         payload = read_upload(row, content_type)
-        return Payload(payload.inputs, checked(payload.parameters, self._parameters))
+        return Payload(payload.inputs, checked(ungrouped(payload.parameters), self._parameters))
 
     def run(self, jobs: Sequence[Payload]) -> list[Any]:
         return [in_turn(self._transcribe, job.inputs, **job.parameters) for job in jobs]
