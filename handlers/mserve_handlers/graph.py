@@ -26,10 +26,11 @@ class Graph:
         async def run_after_parents(step: str) -> T:
             return await run_step(step, {name: await tasks[name] for name in self.parents[step]})
 
+        # Not a TaskGroup: its failures form cycles, which keep large inputs until a collection.
+        for step in self.parents:
+            tasks[step] = asyncio.create_task(run_after_parents(step))
         try:
-            async with asyncio.TaskGroup() as group:
-                for step in self.parents:
-                    tasks[step] = group.create_task(run_after_parents(step))
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
-        return {step: task.result() for step, task in tasks.items()}
+            return dict(zip(self.parents, await asyncio.gather(*tasks.values()), strict=True))
+        finally:
+            while tasks:
+                tasks.popitem()[1].cancel()

@@ -90,6 +90,9 @@ class Call:
         diagnosis = diagnose(error, Path(self._load.model_dir))
         if any(map(_is_lasting_device_error, _chain(error))):
             raise WorkerBroken(diagnosis)
+        # Frames often point back at their error. Their tensors must go now, before any retry.
+        for link in _chain(error):
+            link.__traceback__ = None
         done = self._done([_failure(r.index, r.flaw, error, diagnosis) for r in self._requests])
         done.failure, done.suspects = diagnosis, [request.index for request in self._requests]
         return done
@@ -97,7 +100,9 @@ class Call:
     def _done(self, replies: list[wire.Reply]) -> wire.Done:
         replies += self._undecodable
         seconds = time.perf_counter() - self._started_at
-        return wire.Done(self._batch.id, replies, seconds, self.context.metrics.drain())
+        metrics = self.context.metrics.drain()
+        del self.context  # It points back here, and bodies should not wait for the cycle collector.
+        return wire.Done(self._batch.id, replies, seconds, metrics)
 
     def _encode(self, incoming: Incoming, result: Any) -> wire.Reply:
         if type(result) is Steps:

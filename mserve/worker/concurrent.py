@@ -68,20 +68,10 @@ async def _run(runner: Runner, batch: wire.Batch) -> wire.Done:
 
 async def _unless_silent(work: Awaitable[Any], call: Call, timeout_s: float) -> Any:
     """Await the handler, giving up on it when it has streamed nothing for `timeout_s`."""
-    loop = asyncio.get_running_loop()
-    watch: asyncio.TimerHandle
-
-    def check() -> None:
-        nonlocal watch
-        left_s = call.active_at + timeout_s - time.perf_counter()
-        if left_s > 0:
-            watch = loop.call_later(left_s, check)
-        else:
-            limit.reschedule(loop.time())
-
-    watch = loop.call_later(timeout_s, check)
+    limit = asyncio.timeout(None)
+    watchdog = _Watchdog(call, timeout_s, limit)
     try:
-        async with asyncio.timeout(None) as limit:
+        async with limit:
             return await work
     except TimeoutError as error:
         if not limit.expired():
@@ -90,4 +80,18 @@ async def _unless_silent(work: Awaitable[Any], call: Call, timeout_s: float) -> 
             f"The handler did not answer within its responseTimeout of {timeout_s:g} s."
         ) from error
     finally:
-        watch.cancel()
+        watchdog.timer.cancel()
+
+
+class _Watchdog:
+    def __init__(self, call: Call, timeout_s: float, limit: asyncio.Timeout) -> None:
+        self._call, self._timeout_s, self._limit = call, timeout_s, limit
+        self._loop = asyncio.get_running_loop()
+        self.timer = self._loop.call_later(timeout_s, self._check)
+
+    def _check(self) -> None:
+        left_s = self._call.active_at + self._timeout_s - time.perf_counter()
+        if left_s > 0:
+            self.timer = self._loop.call_later(left_s, self._check)
+        else:
+            self._limit.reschedule(self._loop.time())

@@ -24,6 +24,9 @@ _JSON = {"Content-Type": "application/json"}
 
 def encode(index: int, result: Any, request: RequestProcessor, max_bytes: int) -> Reply:
     """Never raises: a result that cannot be sent fails its own request and no other."""
+    if isinstance(result, PredictionException):
+        result.__traceback__ = None  # Its frames would keep the request's tensors in a cycle.
+        return refusal(index, result)
     try:
         body, headers = _serialise(result)
         if len(body) > max_bytes:
@@ -57,16 +60,12 @@ def _serialise(result: Any) -> tuple[bytes, dict[str, str]]:
             return result.encode(), _TEXT
         if isinstance(result, (bytes, bytearray)):
             return bytes(result), _BINARY
-        if isinstance(result, PredictionException):
-            raise result
         if (torch := sys.modules.get("torch")) and isinstance(result, torch.Tensor):
             saved = io.BytesIO()
             # A row of a batch is a view, and saving it would send the other callers' rows too.
             torch.save(result.detach().clone(), saved)
             return saved.getvalue(), _BINARY
         return _to_json(result), _JSON
-    except PredictionException:
-        raise
     except Exception as error:
         raise PredictionException(
             f"Unsupported model output data type. {error}. "

@@ -52,16 +52,18 @@ class Pending:
     def has_given_its_sender(self) -> bool:
         return bool(self.request and self.request.sender and self.request.sender.is_taken)
 
+    def let_go(self) -> None:
+        """From here only the model holds the sender. If it lets go too, no response can come."""
+        request, self.request = self.request, None  # It points back here, through its sender.
+        if request and self.result is None:
+            weakref.finalize(request.sender, self._abandon).atexit = False
+
     def outcome(self) -> Future[Result]:
         """Made only on demand, since most requests have their result when execute returns."""
         with _ending:
             self._waiter = Future()
             if self.result is not None:
                 self._waiter.set_result(self.result)
-        # From here only the model holds the sender. If it lets go, no response can come.
-        request, self.request = self.request, None
-        if request and self.result is None:
-            weakref.finalize(request.sender, self._abandon).atexit = False
         return self._waiter
 
     def deliver(self, response: InferenceResponse | None, is_final: bool) -> None:

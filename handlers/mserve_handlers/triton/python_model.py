@@ -66,6 +66,8 @@ class PythonModel(Adapter):
                 _hand_out(self._model.execute(_requests_of(pending)), pending)
         except Exception as error:
             raise model_failure(error, list(execution.failed_calls)) from None
+        finally:
+            _let_go(pending)
         return [each.outcome().result() if each.result is None else each.result for each in pending]
 
     async def _await(self, pending: list[Pending], execution: Execution) -> list[Result]:
@@ -76,6 +78,8 @@ class PythonModel(Adapter):
                 _hand_out(await self._model.execute(_requests_of(pending)), pending)
         except Exception as error:
             raise model_failure(error, list(execution.failed_calls)) from None
+        finally:
+            _let_go(pending)
         return [await asyncio.wrap_future(each.outcome()) for each in pending]
 
     async def _stream(self, pending: list[Pending], execution: Execution) -> list[Result]:
@@ -84,12 +88,14 @@ class PythonModel(Adapter):
         try:
             if any(each.request for each in pending):
                 await self._execute_decoupled(_requests_of(pending), execution)
+            _let_go(pending)
             return [await asyncio.wrap_future(each.outcome()) for each in pending]
         except Exception as error:
             raise model_failure(error, list(execution.failed_calls)) from None
         finally:
             for each in pending:
                 each.is_cancelled = each.result is None
+            _let_go(pending)
 
     async def _execute_decoupled(
         self, requests: list[InferenceRequest], execution: Execution
@@ -113,6 +119,11 @@ class PythonModel(Adapter):
 def _requests_of(pending: list[Pending]) -> list[InferenceRequest]:
     """Never keep this list: a request's sender must be the model's alone to hold or let go."""
     return [each.request for each in pending if each.request]
+
+
+def _let_go(pending: list[Pending]) -> None:
+    for each in pending:
+        each.let_go()
 
 
 def _hand_out(responses: Any, pending: list[Pending]) -> None:
