@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 import os
 import shutil
 import stat
@@ -44,7 +45,8 @@ def private_folder() -> Iterator[Path]:
 
 def announce(folder: Path, instance: Instance) -> None:
     pending = folder / f"{_RECORD}.new"
-    pending.write_bytes(msgspec.json.encode(instance))
+    # The standard json, since a folder's name need not be UTF-8.
+    pending.write_text(json.dumps(msgspec.structs.asdict(instance)))
     pending.replace(folder / _RECORD)
 
 
@@ -54,7 +56,7 @@ def running() -> list[Instance]:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             record = (folder / _RECORD).read_bytes()
             if _is_in_use(folder):
-                instances.append(msgspec.json.decode(record, type=Instance))
+                instances.append(msgspec.convert(json.loads(record), Instance))
     return instances
 
 

@@ -4,19 +4,17 @@ The archiver lies below the server and may not import it, so it runs this and re
 """
 
 import json
-import logging
 import sys
-from logging.handlers import BufferingHandler
 from pathlib import Path
 
-from mserve.config.model_settings import read_model_config, resolve_model_settings
+from mserve.config.model_settings import resolve_model_settings
 from mserve.config.settings import Settings
+from mserve.config.yaml_file import read_yaml
 from mserve.errors import ServeError
 from mserve.models.workflow_spec import read_workflow_spec
 
 
 def _verdict(words: list[str]) -> dict[str, object]:
-    logging.getLogger("mserve").addHandler(logged := BufferingHandler(capacity=1000))
     warnings: list[str] = []
     verdict: dict[str, object] = {}
     try:
@@ -26,13 +24,13 @@ def _verdict(words: list[str]) -> dict[str, object]:
                 warnings = spec.warnings
                 verdict["functions"] = sorted(n for n, node in spec.nodes.items() if not node.url)
             case ["model", file, name, version]:
-                document = read_model_config(Path(file))
-                warnings = resolve_model_settings(
+                document = read_yaml(Path(file), warnings)
+                warnings += resolve_model_settings(
                     Settings(), name, version, document=document, handler_defaults={}, overrides={}
                 ).warnings
     except ServeError as error:
         verdict["fault"] = str(error)
-    return verdict | {"warnings": [*(record.getMessage() for record in logged.buffer), *warnings]}
+    return verdict | {"warnings": warnings}
 
 
 if __name__ == "__main__":

@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 from mserve.config import kinds
-from mserve.config.files import read_yaml
 from mserve.config.schema import Row, is_blank, nearest, quoted, rows_of, setting, specs_of, spelled
 from mserve.config.settings import SERVER_SPECS, Settings
 from mserve.config.snapshot import RECORD_KEYS
@@ -254,11 +252,6 @@ class ResolvedModel:
 
     def rows(self) -> list[Row]:
         return rows_of(self.settings, MODEL_SPECS, self.origins)
-
-
-def read_model_config(path: Path) -> dict[str, Any]:
-    """The whole of a model-config.yaml, as handlers see it."""
-    return read_yaml(path)
 
 
 def resolve_model_settings(

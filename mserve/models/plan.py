@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from mserve import wire
-from mserve.config.model_settings import ResolvedModel, read_model_config, resolve_model_settings
+from mserve.config.model_settings import ResolvedModel, resolve_model_settings
 from mserve.config.settings import Settings
+from mserve.config.yaml_file import read_yaml
 from mserve.errors import InvalidModel
 from mserve.models.sources import Source
 from mserve_archiver.errors import ArchiveError
@@ -91,12 +92,13 @@ def plan_model(
         )
 
     config_file = _config_file(source, manifest)
-    document = read_model_config(config_file) if config_file else {}
+    repeats: list[str] = []
+    document = read_yaml(config_file, repeats) if config_file else {}
 
     pbtxt = {k: v for k, v in tensors.keys.items() if k not in document} if tensors else {}
 
     def resolve(handler_defaults: Mapping[str, Any]) -> ResolvedModel:
-        return resolve_model_settings(
+        resolved = resolve_model_settings(
             settings,
             name,
             version,
@@ -104,6 +106,8 @@ def plan_model(
             handler_defaults=handler_defaults,
             overrides=overrides,
         )
+        resolved.warnings.extend(f"Model {name}: {warning}" for warning in repeats)
+        return resolved
 
     resolved = resolve({})
     if tensors:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from mserve.config.files import read_yaml
 from mserve.config.schema import nearest
+from mserve.config.yaml_file import read_yaml
 from mserve.errors import InvalidDag, InvalidModel
 from mserve_handlers.graph import Graph
 
@@ -35,9 +35,10 @@ _NUMBERS = [field.name.replace("_", "-") for field in fields(Node) if field.name
 
 
 def read_workflow_spec(path: Path) -> WorkflowSpec:
-    document = {_plain(key): value for key, value in read_yaml(path).items()}
+    warnings: list[str] = []
+    document = {_plain(key): value for key, value in read_yaml(path, warnings).items()}
     unread = sorted(document.keys() - {"models", "dag"})
-    warnings = [_no_effect(key, "at the top", ["models", "dag"]) for key in unread]
+    warnings += [_no_effect(key, "at the top", ["models", "dag"]) for key in unread]
     models = _mapping(document.get("models") or {}, "models")
     shared = {key: value for key, value in models.items() if not isinstance(value, dict)}
     defaults = _node(Node(), shared, "models", warnings)

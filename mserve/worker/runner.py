@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from mserve import wire
 from mserve.config.metrics_file import read_metrics_config
-from mserve.config.model_settings import read_model_config
+from mserve.config.yaml_file import read_yaml
 from mserve.worker.call import Call, Paused, Send, WorkerBroken
 from mserve.worker.calls import Caller
 from mserve.worker.decoding import Decoding
@@ -128,7 +128,7 @@ def _new_context(load: wire.Load) -> Context:
         load.batch_size,
         load.gpu_id,
         limit_max_image_pixels=load.limit_image_pixels,
-        model_yaml_config=read_model_config(Path(load.config_file)) if load.config_file else {},
+        model_yaml_config=read_yaml(Path(load.config_file), []) if load.config_file else {},
     )
     (
         context.header_key_sequence_id,

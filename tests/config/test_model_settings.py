@@ -8,10 +8,10 @@ from mserve.config.metrics_file import DeclaredMetric, read_metrics_config
 from mserve.config.model_settings import (
     MODEL_KEYS,
     ModelSettings,
-    read_model_config,
     resolve_model_settings,
 )
 from mserve.config.settings import Settings
+from mserve.config.yaml_file import read_yaml
 from mserve.errors import ConfigError
 
 CLEAN = "# Réglages\nbatchSize: 8\ndeviceType: gpu\ndeviceIds: [0, 1]\nuseJobTicket: true\n"
@@ -32,7 +32,7 @@ def resolve(yaml="", server=None, handler=None, overrides=None):
         server or Settings(),
         "m",
         "1.0",
-        document=read_model_config(yaml_file(yaml)),
+        document=read_yaml(yaml_file(yaml), []),
         handler_defaults=handler or {},
         overrides=overrides or {},
     )
@@ -61,8 +61,8 @@ def test_a_file_reads_the_same_however_it_was_saved(saved_as):
 
 
 def test_handlers_get_the_whole_document():
-    assert read_model_config(yaml_file("# nothing\n")) == {}
-    document = read_model_config(yaml_file("base: &b {x: 1}\nhandler: {<<: *b, y: 2}"))
+    assert read_yaml(yaml_file("# nothing\n"), []) == {}
+    document = read_yaml(yaml_file("base: &b {x: 1}\nhandler: {<<: *b, y: 2}"), [])
     assert document == {"base": {"x": 1}, "handler": {"x": 1, "y": 2}}
 
 
@@ -227,9 +227,9 @@ def test_a_bad_metrics_file_names_the_cause(yaml, words):
         ("a: &a {x: 1}\nb: &b {y: 1}\nc: {<<: *a, <<: *b, x: 2}", None),
     ],
 )
-def test_a_key_with_two_values_is_named_with_both_lines(caplog, yaml, words):
-    read_model_config(yaml_file(yaml))
-    assert [words in message for message in caplog.messages] == [True] * bool(words)
+def test_a_key_with_two_values_is_named_with_both_lines(yaml, words):
+    read_yaml(yaml_file(yaml), warnings := [])
+    assert [words in message for message in warnings] == [True] * bool(words)
 
 
 def test_a_model_that_the_block_gives_twice_warns(load):
