@@ -4,6 +4,7 @@ python benchmarks/explanations.py [--model NAME_OR_FOLDER] [--steps N] [--chunk-
 """
 
 import argparse
+import statistics
 import time
 from collections.abc import Callable
 from itertools import pairwise
@@ -60,7 +61,7 @@ def main() -> None:
     parser.add_argument("--model", default=default_model)
     parser.add_argument("--steps", type=int, default=Settings().explain_steps)
     parser.add_argument("--chunk-tokens", type=int, default=Settings().explain_chunk_tokens)
-    parser.add_argument("--repeats", type=int, default=3, help="the fastest one is reported")
+    parser.add_argument("--repeats", type=int, default=5, help="the median is reported")
     arguments = parser.parse_args()
     folder = Path(arguments.model) if Path(arguments.model).is_dir() else download(arguments.model)
 
@@ -71,10 +72,6 @@ def main() -> None:
     )
     explainer = Explainer(Checkpoint(folder, torch.device("cpu"), False), settings)
     chunk_times_s(explainer)  # The first one loads the model.
-    chunks_s = min((chunk_times_s(explainer) for _ in range(arguments.repeats)), key=sum)
-    ours_s = sum(chunks_s)
-    print(f"{arguments.steps} steps, {torch.get_num_threads()} threads")
-    print(f"{'mserve':24}{ours_s:6.2f} s, in chunks of at most {max(chunks_s):.2f} s")
     paddings: dict[str, dict[str, Any]] = {
         f"Captum, padded to {PADDED_TOKENS}": {
             "padding": "max_length",
@@ -82,9 +79,18 @@ def main() -> None:
         },
         "Captum, unpadded": {},
     }
-    for name, padding in paddings.items():
-        explain = captum(folder, arguments.steps, **padding)
-        theirs_s = min(time_s(explain) for _ in range(arguments.repeats))
+    peers = {name: captum(folder, arguments.steps, **how) for name, how in paddings.items()}
+    ours, theirs = [], {name: [] for name in peers}
+    for _ in range(arguments.repeats):
+        ours.append(chunk_times_s(explainer))
+        for name, explain in peers.items():
+            theirs[name].append(time_s(explain))
+
+    ours_s = statistics.median(map(sum, ours))
+    print(f"{arguments.steps} steps, {torch.get_num_threads()} threads")
+    print(f"{'mserve':24}{ours_s:6.2f} s, in chunks of at most {max(map(max, ours)):.2f} s")
+    for name, times_s in theirs.items():
+        theirs_s = statistics.median(times_s)
         print(f"{name:24}{theirs_s:6.2f} s, {theirs_s / ours_s:.1f} times mserve's")
 
 

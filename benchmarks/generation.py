@@ -57,14 +57,18 @@ def main() -> int:
     )
     parser.add_argument("url", help="the model's /predictions address")
     parser.add_argument("--clients", type=int, default=8)
-    parser.add_argument("--seconds", type=float, default=10, help="for each measurement")
+    parser.add_argument("--seconds", type=float, default=5, help="for each measurement")
+    parser.add_argument("--rounds", type=int, default=5, help="the median is reported")
     parser.add_argument("--at-least", type=float, default=0, help="fail below this speed-up")
     args = parser.parse_args()
 
     asyncio.run(_measure(args.url, args.clients, 0.1))  # Warms the server up.
+    runs: dict[int, list[tuple[float, float]]] = {1: [], args.clients: []}
+    for clients in [*runs] * args.rounds:
+        runs[clients].append(asyncio.run(_measure(args.url, clients, args.seconds)))
     rates = []
-    for clients in (1, args.clients):
-        rate, wait_s = asyncio.run(_measure(args.url, clients, args.seconds))
+    for clients, measured in runs.items():
+        rate, wait_s = map(statistics.median, zip(*measured, strict=True))
         print(f"{clients:3} client(s): {rate:6.0f} tokens/s, first token in {wait_s * 1e3:.0f} ms")
         rates.append(rate)
     print(f"Speed-up: {rates[1] / rates[0]:.1f}x")

@@ -144,7 +144,7 @@ def main() -> int:
         "--lengths", nargs="+", choices=("mixed", "long"), default=("mixed", "long")
     )
     parser.add_argument("--requests", type=int, default=256, help="a round; an eighth if long")
-    parser.add_argument("--rounds", type=int, default=3, help="the median is reported")
+    parser.add_argument("--rounds", type=int, default=5, help="the median is reported")
     parser.add_argument("--at-least", type=float, default=0, help="fail below this speed-up")
     parser.add_argument("--memory", action="store_true", help="measure memory instead")
     args = parser.parse_args()
