@@ -1,6 +1,7 @@
 """Loading a model from each of the PyTorch formats that an archive may hold."""
 
 import importlib.util
+import pickle
 import sys
 import zipfile
 from pathlib import Path
@@ -27,7 +28,15 @@ def load_eager(model_file: Path, weights: Path | None, device: torch.device | No
         raise HandlerError(
             f"{weights.name} is TorchScript, which holds its own code. Leave out --model-file."
         )
-    state = torch.load(weights, map_location=device)
+    try:
+        state = torch.load(weights, map_location=device)
+    except (pickle.UnpicklingError, EOFError) as error:
+        # torch's advice is to pass weights_only=False, in a call that is not the user's.
+        raise HandlerError(
+            f"{weights.name} ({weights.stat().st_size:,} bytes) is not a plain state dict. If it "
+            "holds a whole model or other objects, save torch.save(model.state_dict(), ...) "
+            "instead. If it is too small, fetch it again, perhaps with `git lfs pull`."
+        ) from error
     try:
         model.load_state_dict(state)
     except (RuntimeError, TypeError) as error:

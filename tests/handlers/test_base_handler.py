@@ -89,12 +89,16 @@ def test_every_format_gives_the_same_answers(name, model_file, save, tmp_path, m
         ({"serializedFile": "state.pth"}, "--model-file"),
         ({"serializedFile": "m.so"}, "aot_compile: true"),
         ({**EAGER, "serializedFile": "checkpoint.pth"}, "training checkpoint"),
+        ({**EAGER, "serializedFile": "whole.pth"}, "not a plain state dict"),
+        ({**EAGER, "serializedFile": "pointer.pth"}, "git lfs pull"),
         ({**EAGER, "serializedFile": "script.pt"}, "Leave out --model-file"),
         ({**EAGER, "modelFile": "two_nets.py"}, "defines Net, Other"),
     ],
 )
 def test_a_model_that_cannot_load_names_the_fix(files, fix, tmp_path, make_context):
     torch.save({"state_dict": STATE}, tmp_path / "checkpoint.pth")
+    torch.save(linear(), tmp_path / "whole.pth")
+    (tmp_path / "pointer.pth").write_text("version https://git-lfs.github.com/spec/v1")
     torch.jit.script(linear()).save(tmp_path / "script.pt")
     (tmp_path / "two_nets.py").write_text(MODEL_FILE + "class Other(Net): ...")
     with pytest.raises(HandlerError, match=fix):
