@@ -5,6 +5,7 @@ import pytest
 import torch
 from PIL import Image
 from torchvision import transforms
+from torchvision.transforms import v2
 
 from mserve_handlers.errors import PredictionException
 from mserve_handlers.vision.classifier import ImageClassifier
@@ -70,8 +71,13 @@ def test_a_one_channel_model_still_gets_one_channel(make_context, call):
     assert first == pytest.approx(second)
 
 
-def test_palettes_and_16_bits_reach_a_one_channel_model_as_brightness(make_context, call):
-    first, *others = call(digit_classifier().handle, make_context(), *greys())
+@pytest.mark.parametrize(
+    "steps", [[transforms.ToTensor()], [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]]
+)
+def test_palettes_and_16_bits_reach_a_one_channel_model_as_brightness(steps, make_context, call):
+    handler = classifier(channels=1)
+    handler.image_processing = transforms.Compose(steps)
+    first, *others = call(handler.handle, make_context(), *greys())
     assert others == [pytest.approx(first)] * len(others)
 
 

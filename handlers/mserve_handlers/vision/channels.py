@@ -22,6 +22,9 @@ def to_tensor(image: Image.Image, pipeline: Pipeline, model: Any) -> torch.Tenso
         refuse_sliver(image)
     if image.mode in _CODED_MODES:
         image = _to_8_bits(image)
+    elif (image.format, image.mode) == ("PPM", "I"):
+        # Pillow widens this format's 16 bits to 32, which a pipeline would scale down to black.
+        image = image.convert("I;16")
     if image.mode != "RGB":
         channels = _likely_channels(steps, model)
         for form in _forms(image):
