@@ -4,7 +4,7 @@ set -eu
 : "${PEERS_VENV:?name a folder for the peers}" "${TRITON_VENV:?name a folder for Triton}"
 
 # The project's own torch and transformers, so that only the servers differ.
-same=$(grep -E '^(torch|transformers)==' "$(dirname "$0")/../constraints.txt")
+same=$(grep -E '^(torch|torchvision|transformers|captum)==' "$(dirname "$0")/../constraints.txt")
 
 python3 -m venv "$PEERS_VENV"
 "$PEERS_VENV/bin/pip" install $same psutil pyyaml onnx onnxscript onnxruntime \
