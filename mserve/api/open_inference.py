@@ -9,11 +9,12 @@ from aiohttp import web
 from mserve.api import inference
 from mserve.api.exchange import Exchange
 from mserve.api.keys import Role
-from mserve.api.open_inference_body import HEADER_LENGTH, read_request, write_response
+from mserve.api.open_inference_body import read_request, write_response
 from mserve.api.routing import ANY, Finish, Route
 from mserve.errors import BadRequest
 from mserve.models.model import Model
 from mserve.models.triton import repository, service
+from mserve.models.triton.json_form import HEADER_LENGTH
 from mserve.wire import Kind, Reply, Request
 from mserve_handlers.triton import messages
 

@@ -11,7 +11,7 @@ from mserve.ids import new_request_id
 from mserve.models.answer import Answer
 from mserve.models.model import Model
 from mserve.models.registry import Registry
-from mserve.models.waits import Waits
+from mserve.models.triton.service import from_json
 from mserve.scheduling.job import Job
 from mserve.supervision.worker import WorkerProcess
 from mserve_handlers.calls import LOAD, PROBE, UNLOAD
@@ -46,7 +46,6 @@ class Switchboard:
         self._tracer = tracer
         self._registry = registry
         self._open: dict[_OpenCall, asyncio.Task[None]] = {}
-        self._waits = Waits[Model]()
 
     def connect(self, caller: Model, worker: WorkerProcess, message: wire.CallModel) -> None:
         jobs = caller.dispatcher.jobs_in(worker, message.batch_id)
@@ -79,7 +78,7 @@ class Switchboard:
             if call.message.content_type == PROBE:
                 call.reply(wire.Reply(0, 200, error=callee.dispatcher.refusal))
                 return
-            if cycle := self._waits.chain(callee, call.caller):
+            if cycle := self._registry.calls.chain(callee, call.caller):
                 names = " -> ".join(model.name for model in (call.caller, *cycle))
                 raise ServeError(f"The calls form a cycle, which could never end: {names}.")
             await self._relay(call, callee)
@@ -93,14 +92,17 @@ class Switchboard:
         headers = [(b"Content-Type", message.content_type.encode())] if message.content_type else []
         headers += self._tracer.headers_for_call(call.on_behalf_of) if self._tracer else ()
         request = wire.Request(new_request_id(), message.body, message.content_type, headers)
+        finish = from_json(callee, request)
         with (
-            self._waits.waiting(call.caller, callee),
+            self._registry.calls.waiting(call.caller, callee),
             Answer(callee, request, asked_version=message.version, nested=True) as answer,
         ):
             while True:
                 reply = await answer.next()
                 if reply.status >= 400:
                     raise ServeError(reply.body[:2000].decode(errors="replace"), reply.status)
+                if finish:
+                    finish(reply)
                 call.reply(reply)
                 if reply.final:
                     return

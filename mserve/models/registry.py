@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from mserve.errors import Conflict, ModelNotFound, Unavailable, VersionNotFound
 from mserve.models.model import Model
+from mserve.models.waits import Waits
 
 
 class Registry:
@@ -17,6 +18,7 @@ class Registry:
         # Start-up models that could not even be opened: their source and the reason, by name.
         self.unopened: dict[str, tuple[str, str]] = {}
         self.refused: dict[str, str] = {}  # Why the last load by name failed.
+        self.calls = Waits[Model]()  # Which model is waiting for an answer from which.
         self._versions: dict[str, dict[str, Model]] = {}
         self._outgoing: dict[str, Model] = {}  # The former default, until the new one is warm.
         self._places: dict[str, int] = {}

@@ -89,7 +89,8 @@ def model_failure(error: Exception, causes: Sequence[str] = ()) -> Exception:
     if "MemoryError" in type(error).__name__ or "CUDA error" in text:
         return error  # The worker has its own answers to these.
     if unreported := [cause for cause in causes if cause not in text]:
-        text = f"{unreported[0]} The calling model went on, and then failed with {text}"
+        cause = unreported[0].rstrip(".")
+        text = f"{cause}. The calling model went on, and then failed with {text}"
     failure = PredictionException(text)
     failure.__cause__ = error.__cause__
     return failure.with_traceback(error.__traceback__)

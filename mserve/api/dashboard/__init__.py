@@ -1,6 +1,7 @@
 """The dashboard: its public files, and the routes by which its page runs a model."""
 
 import functools
+from collections.abc import Mapping
 from importlib import resources
 from pathlib import PurePath
 
@@ -9,9 +10,11 @@ from aiohttp import web
 from mserve.api.exchange import Exchange
 from mserve.api.inference import read_request, run_model
 from mserve.api.keys import Role
-from mserve.api.routing import Route
-from mserve.errors import RouteNotFound
-from mserve.wire import Kind
+from mserve.api.routing import Finish, Route
+from mserve.errors import BadRequest, RouteNotFound
+from mserve.models.model import Model
+from mserve.models.triton.service import from_json
+from mserve.wire import Kind, Request
 
 _MEDIA_TYPES = {
     ".html": "text/html",
@@ -53,12 +56,18 @@ async def _page(exchange: Exchange) -> web.Response:
     return await _file(exchange)
 
 
+def _as_tensors(kind: Kind, model: Model, request: Request, _: Mapping[str, str]) -> Finish | None:
+    if kind is Kind.EXPLAIN and model.plan.tensors:
+        raise BadRequest(f'Model "{model.name}" takes tensors, and has no explanations.')
+    return from_json(model, request)
+
+
 async def _run(kind: Kind, exchange: Exchange) -> web.StreamResponse:
     request = await read_request(exchange)
     # A handler sees the request's headers, and has no business with the management key.
     request.headers = [pair for pair in request.headers if pair[0].lower() != b"authorization"]
     exchange.headers |= _GUARDS
-    return await run_model(exchange, request, kind)
+    return await run_model(exchange, request, kind, functools.partial(_as_tensors, kind))
 
 
 def _run_route(prefix: str, kind: Kind) -> Route:

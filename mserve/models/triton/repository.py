@@ -17,6 +17,7 @@ from mserve.errors import (
 )
 from mserve.models.manager import Manager, failed_to_start
 from mserve.models.model import Model, ModelState
+from mserve.models.registry import Registry
 from mserve.models.sources import Origin
 from mserve.models.triton.layout import is_model_folder
 from mserve.models.triton.service import obstacle, steps_obstacle
@@ -138,9 +139,20 @@ async def _load(manager: Manager, name: str, parameters: dict[str, Any] | None =
         if isinstance(error, OSError):
             raise InvalidModel(f"The files of {name} cannot be read: {error}") from error
         raise
-    outgoing = registry.swap(name, built)
+    held_back = _held_back_version(registry, name)
+    outgoing = registry.swap(name, sorted(built, key=lambda model: model.version != held_back))
     log.info("Loaded %s", name)
     return partial(_drain, manager, outgoing, f'Model "{name}" was reloaded.')
+
+
+def _held_back_version(registry: Registry, name: str) -> str | None:
+    """A default that is not the highest was chosen by hand, as in a rollout, and must stay so."""
+    if (default := registry.defaults.get(name)) and any(
+        (len(other.version), other.version) > (len(default.version), default.version)
+        for other in registry.versions(name)
+    ):
+        return default.version
+    return None
 
 
 async def _start(manager: Manager, models: list[Model]) -> None:

@@ -1,15 +1,19 @@
 """Metadata and readiness for models that take tensors."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from mserve.errors import BadRequest, ServeError
 from mserve.models.model import Model, ModelState
 from mserve.models.registry import Registry
+from mserve.models.triton.json_form import read_json, write_json
 from mserve.models.triton.signature import step_fault
+from mserve.wire import Reply, Request
 from mserve_handlers.triton import messages
 from mserve_handlers.triton.config import Config, Spec, steps_of, version_of
 from mserve_handlers.triton.messages import InferRequest
+
+_JSON = "application/json"
 
 
 async def described(registry: Registry, name: str, version: str | None) -> Model:
@@ -24,6 +28,25 @@ def encode(request: InferRequest) -> bytes:
         return messages.encode(request)
     except OverflowError as error:
         raise BadRequest("A size or a parameter does not fit in 64 bits.") from error
+
+
+def from_json(model: Model, request: Request) -> Callable[[Reply], None] | None:
+    """For senders that can only write JSON. Returns what turns the reply back into JSON."""
+    if model.plan.tensors is None or request.content_type != _JSON:
+        return None
+    body = request.body or b""
+    infer = read_json(body, len(body))
+    infer.as_json, own_id = True, infer.id
+    for output in infer.outputs:
+        output.as_json = True
+    request.body, request.content_type = encode(infer), messages.CONTENT_TYPE
+
+    def finish(reply: Reply) -> None:
+        response = messages.decode_response(reply.body)
+        reply.body, _ = write_json(response, own_id, model.name, model.version)
+        reply.headers = {"Content-Type": _JSON}
+
+    return finish
 
 
 def metadata(registry: Registry, model: Model, asked_version: str | None = None) -> dict[str, Any]:
