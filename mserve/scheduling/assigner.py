@@ -76,6 +76,8 @@ class Assigner:
                 slot.aggregator.stop_waiting()
             if slot.retiring and not (slot.running or self._holds_sequences(slot)):
                 del self.slots[slot.worker]
+                if self.sequences:  # In a hurry, idle ones go with their worker.
+                    self.sequences.lose(slot)
                 slot.worker.dismiss()
 
     def _feed(self, slot: Slot, now: float) -> bool:

@@ -103,7 +103,7 @@ class Sequences:
                 del self._open[sequence_id]
 
     def lose(self, slot: Slot) -> list[Job]:
-        """Forget the sequences of a dead worker, and return their unanswered jobs."""
+        """Forget the sequences of a worker that has gone, and return their unanswered jobs."""
         orphans: list[Job] = []
         for sequence_id, sequence in list(self._open.items()):
             if sequence.slot is slot:
@@ -135,6 +135,6 @@ class Sequences:
 
 def lost_sequence(sequence_id: str | None) -> ServeError:
     return ServeError(
-        f"The worker that held the state of sequence {sequence_id!r} has died. "
+        f"The worker that held the state of sequence {sequence_id!r} has gone. "
         "Start the sequence again."
     )

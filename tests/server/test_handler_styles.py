@@ -26,6 +26,15 @@ def test_sequences_keep_their_state_across_several_workers(server, handlers):
     assert together(add_up, [1, 10, 100]) == [[1, 2, 3], [10, 20, 30], [100, 200, 300]]
 
 
+def test_sequence_hears_that_scaling_to_zero_took_its_state(server, handlers):
+    server.start(server.model("m", handlers / "running_total.py", sequenceBatching=True))
+    same = {SEQUENCE: server.predict("m", data="5").headers[SEQUENCE]}
+    for workers in (0, 1):
+        assert server.management.put(f"/models/m?min_worker={workers}&synchronous=true").ok
+    assert "Start the sequence again" in server.predict("m", data="1", headers=same).text
+    assert server.predict("m", data="1", headers=same).json() == 1
+
+
 def test_newcomer_joins_a_continuous_batch_and_a_leaver_frees_its_place(server, handlers):
     server.start(server.model("m", handlers / "counter.py", continuousBatching=True, batchSize=2))
     with server.predict("m", data="1000000000", stream=True):
