@@ -90,10 +90,11 @@ def run_probe(question: Question, source_folders: list[Path]) -> Answer:
 
 def run_samples(folder: Path, samples: list[Path], source_folders: list[Path]) -> None:
     """Loads the model and prints its reply to each sample."""
-    command = [sys.executable, "-P", "-m", "mserve", "run", str(folder)]
+    command = [sys.executable, "-P", "-m", "mserve", "run", "--timeouts", str(folder)]
     files = [str(sample.absolute()) for sample in samples]
-    if subprocess.run([*command, *files], env=_environment(source_folders)).returncode != 0:
-        raise ArchiveError("The model failed on --sample, as shown above, so nothing was written.")
+    if code := subprocess.run([*command, *files], env=_environment(source_folders)).returncode:
+        how = ", as shown above" if code == 1 else f": it {_ending(code)}"
+        raise ArchiveError(f"The model failed on --sample{how}, so nothing was written.")
 
 
 def _environment(source_folders: list[Path]) -> dict[str, str]:
@@ -115,10 +116,8 @@ def _explain_silence(question: Question, exchange: Path, exit_code: int) -> str:
             f"Importing the handler did not finish in {question.timeout_s:g} s. Move slow work "
             "into initialize(), or raise --check-timeout."
         )
-    elif exit_code < 0:
-        headline = f"Importing the handler killed Python: {signal.strsignal(-exit_code)}."
     else:
-        headline = f"Importing the handler ended Python with exit code {exit_code}."
+        headline = f"Importing the handler {_ending(exit_code)}."
     parts = [headline]
     # The main thread, which does the importing, is listed last.
     last_thread = stack.rpartition("(most recent call first)")[2].splitlines()
@@ -128,6 +127,12 @@ def _explain_silence(question: Question, exchange: Path, exit_code: int) -> str:
     if output := _tail(exchange / "output")[-_MAX_QUOTED_CHARS:].strip():
         parts += ["It printed:", output]
     return "\n".join(parts)
+
+
+def _ending(exit_code: int) -> str:
+    if exit_code < 0:
+        return f"killed Python: {signal.strsignal(-exit_code)}"
+    return f"ended Python with exit code {exit_code}"
 
 
 def _tail(path: Path) -> str:

@@ -1,5 +1,7 @@
 """Errors that handlers raise, and errors about handlers."""
 
+CALLED_WITHOUT_DATA = "A function handler is called once with data=None, when the model loads."
+
 
 class PredictionException(Exception):
     """Fails a request with a status and a message of the handler's choosing.

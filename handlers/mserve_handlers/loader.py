@@ -16,7 +16,7 @@ from typing import Any
 from mserve_handlers.builtin import BUILTINS
 from mserve_handlers.context import Context
 from mserve_handlers.entry_point import EntryPoint, choose_entry_point
-from mserve_handlers.errors import HandlerError
+from mserve_handlers.errors import CALLED_WITHOUT_DATA, HandlerError
 from mserve_handlers.handler_spec import HandlerSpec, files_in, modules_in, nearest
 
 ALIASES = Path(__file__).parent / "aliases"
@@ -77,7 +77,12 @@ def load_handler(spec: str, context: Context) -> LoadedHandler:
 
         Image.MAX_IMAGE_PIXELS = None
     if not inspect.isclass(entry_point):
-        _finish(entry_point(None, context))
+        try:
+            _finish(entry_point(None, context))
+        except (TypeError, AttributeError) as error:
+            if "NoneType" in str(error):
+                error.add_note(CALLED_WITHOUT_DATA)
+            raise
         return LoadedHandler(entry_point, raw_bodies=False)
     handler: Any = entry_point()
     if hasattr(handler, "initialize"):

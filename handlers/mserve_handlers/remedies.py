@@ -8,7 +8,7 @@ from pathlib import Path
 from traceback import FrameSummary
 from types import ModuleType
 
-from mserve_handlers.errors import HandlerError
+from mserve_handlers.errors import CALLED_WITHOUT_DATA, HandlerError
 from mserve_handlers.handler_spec import files_in, module_file, nearest
 from mserve_handlers.packages import describe_installed, install_command, pip_name
 
@@ -123,7 +123,7 @@ def remedy_for(failure: Failure) -> str:
     if isinstance(failure.error, HandlerError):
         return ""
     imports = (_shadowed, _removed, _missing_module, _broken, _import, _mismatch)
-    rules = (*imports, _file, _weights, _resources)
+    rules = (*imports, _file, _weights, _resources, _no_data)
     return next(filter(None, (rule(failure) for rule in rules)), "")
 
 
@@ -248,6 +248,11 @@ def _other_version(top: str, absent: str) -> str:
 def _file(failure: Failure) -> str | None:
     if not (missing := failure.missing_file):
         return None
+    if not failure.model_dir.is_dir():
+        return (
+            "The model's folder was deleted while it was being served. Register the model again, "
+            "and set TMPDIR to a folder that nothing cleans."
+        )
     files = files_in(failure.model_dir)
     path = (failure.model_dir / missing).resolve()
     if path.is_relative_to(failure.model_dir):
@@ -273,6 +278,12 @@ def _not_in_archive(name: str, files: list[str]) -> str:
 
 def _weights(failure: Failure) -> str | None:
     return next((fix for phrase, fix in _WEIGHTS.items() if phrase in str(failure.error)), None)
+
+
+def _no_data(failure: Failure) -> str | None:
+    if CALLED_WITHOUT_DATA in getattr(failure.error, "__notes__", ()):
+        return f"{CALLED_WITHOUT_DATA} Return early `if data is None`."
+    return None
 
 
 def _resources(failure: Failure) -> str | None:

@@ -22,6 +22,7 @@ def change(apply: Change) -> Callable[[Exchange], Awaitable[web.Response]]:
     async def handler(exchange: Exchange) -> web.Response:
         parameters = await Parameters.of(exchange)
         status = await exchange.service.change(lambda: apply(exchange, parameters))
+        parameters.warn_of_unused(f"{exchange.request.method} {exchange.request.rel_url.raw_path}")
         return exchange.status(*status)
 
     return handler

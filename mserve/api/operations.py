@@ -9,7 +9,7 @@ from mserve.api.parameters import Parameters
 from mserve.config.model_settings import MAX_WORKERS
 from mserve.errors import BadRequest, ServeError, Unavailable, VersionNotFound
 from mserve.models.answer import Answer
-from mserve.models.manager import failed_to_start
+from mserve.models.manager import failed_to_start, version_key
 from mserve.models.model import Model, ModelState
 from mserve.models.service import Service
 from mserve.models.sources import Origin
@@ -89,6 +89,7 @@ async def set_default(service: Service, name: str, version: str) -> Status:
     except VersionNotFound:
         raise VersionNotFound(f"Model version {version} does not exist for model {name}") from None
     service.registry.set_default(model)
+    service.state.default_was_chosen(name)
     _give_share(model, 0)
     return Status(
         f'Default version successfully updated for model "{model.name}" to "{model.version}"'
@@ -126,7 +127,7 @@ async def unregister(service: Service, name: str, version: str | None) -> Status
 
 
 def list_models(service: Service, parameters: Parameters) -> dict[str, Any]:
-    urls = {name: url for name, (url, _) in service.registry.unopened.items()}
+    urls = {name: url for name, (url, _) in service.registry.unopened.items() if "/" not in name}
     urls |= {name: model.source.url for name, model in service.registry.defaults.items()}
     models = [{"modelName": name, "modelUrl": url} for name, url in sorted(urls.items())]
     return parameters.page("models", models)
@@ -138,8 +139,11 @@ async def describe_models(
     """`version` may be "all"."""
     try:
         await service.find(name, one := None if version == "all" else version)
-    except Unavailable:
-        return [describe_unopened(name, *service.registry.unopened[name])]
+    except (Unavailable, VersionNotFound):
+        key = version_key(name, one) if one and name in service.registry.defaults else name
+        if key not in service.registry.unopened:
+            raise
+        return [describe_unopened(name, *service.registry.unopened[key])]
     customized = parameters.flag("customized", default=False)
     descriptions = []
     for each in (

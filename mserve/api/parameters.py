@@ -1,14 +1,19 @@
 """The parameters of a management call, from its query string or its JSON body."""
 
 import json
+import logging
 from collections.abc import Mapping
 from typing import Any, Self
 
 from mserve import forms
 from mserve.api.exchange import Exchange
 from mserve.api.routing import Parameter
+from mserve.config.schema import nearest
 from mserve.errors import BadRequest
 
+log = logging.getLogger(__name__)
+
+_MAX_WARNINGS = 10
 _MAX_PAGE = 100
 PAGING = {
     "limit": Parameter("integer", f"At most {_MAX_PAGE}, which is the default."),
@@ -19,6 +24,7 @@ PAGING = {
 class Parameters:
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._values = values
+        self._asked_for: set[str] = set()
 
     @classmethod
     async def of(cls, exchange: Exchange) -> Self:
@@ -38,6 +44,7 @@ class Parameters:
         return cls(values | dict(exchange.request.query))
 
     def text(self, name: str) -> str | None:
+        self._asked_for.add(name)
         value = self._values.get(name)
         text = "" if value is None else str(value).strip()
         if not text.isprintable():
@@ -63,6 +70,13 @@ class Parameters:
         if text not in ("true", "false"):
             raise BadRequest(f"Parameter {name} must be true or false, not {text!r:.100}.")
         return text == "true"
+
+    def warn_of_unused(self, call: str) -> None:
+        """Only a warning, as TorchServe's clients may send anything."""
+        for name in [name for name in self._values if name not in self._asked_for][:_MAX_WARNINGS]:
+            meant = nearest(name, self._asked_for)
+            hint = f" Did you mean {meant}?" if meant else ""
+            log.warning("%s: the parameter %.100a has no effect.%s", call, name, hint)
 
     def page(self, key: str, items: list[Any]) -> dict[str, Any]:
         start = self.count("next_page_token") or 0

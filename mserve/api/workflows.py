@@ -15,10 +15,12 @@ from mserve.models.sources import Origin
 
 
 async def _predict(exchange: Exchange) -> web.Response:
+    find, name = exchange.service.workflows.find, exchange.path["workflow"]
+    await find(name)  # No body is held while it is being restored.
     request = await read_request(exchange)
     if exchange.service.manager.stopping:
         raise Unavailable(STOPPING)
-    body = await exchange.service.workflows.find(exchange.path["workflow"]).run(request)
+    body = await (await find(name)).run(request)
     return exchange.respond(body, 200, {"Content-Type": "application/json"})
 
 
@@ -34,8 +36,7 @@ async def _register(exchange: Exchange, parameters: Parameters) -> Status:
 async def _unregister(exchange: Exchange, _: Parameters) -> Status:
     exchange.service.require_model_api()
     name = exchange.path["workflow"]
-    if not exchange.service.state.unrestored_workflows.pop(name, None):
-        await exchange.service.workflows.unregister(name)
+    await exchange.service.workflows.unregister(name)
     return Status(f'Workflow "{name}" unregistered')
 
 
@@ -48,7 +49,7 @@ async def _list(exchange: Exchange) -> web.Response:
 
 
 async def _describe(exchange: Exchange) -> web.Response:
-    workflow = exchange.service.workflows.find(exchange.path["workflow"])
+    workflow = await exchange.service.workflows.find(exchange.path["workflow"])
     defaults = workflow.spec.defaults
     edges = (f"{node}=[{', '.join(after)}]" for node, after in workflow.spec.dag.items())
     description = {

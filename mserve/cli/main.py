@@ -61,6 +61,8 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("--content-type", help="of the inputs (default: JSON for .json, else none)")
     run.add_argument("--explain", action="store_true", help="ask for explanations")
     run.add_argument("--pdb", action="store_true", help="debug where the handler raises")
+    # For `mserve-archive --sample`. A person at a debugger has all the time that they want.
+    run.add_argument("--timeouts", action="store_true", help=argparse.SUPPRESS)
     run.add_argument("--ts-config", type=Path, metavar="FILE", help="a config.properties")
 
     check = command("check", "find what would keep the models of a repository from loading")

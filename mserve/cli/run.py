@@ -2,8 +2,10 @@
 
 import argparse
 import asyncio
+import faulthandler
 import functools
 import logging
+import signal
 import sys
 import traceback
 from dataclasses import replace
@@ -26,11 +28,13 @@ from mserve.worker.call import Send, WorkerBroken
 from mserve.worker.runner import Runner
 from mserve.worker.samples import sample_request
 from mserve_handlers.diagnosis import Diagnosis, diagnose
+from mserve_handlers.errors import HandlerError
 from mserve_handlers.triton import messages
 
 
 def main(arguments: argparse.Namespace) -> int:
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(name)s: %(message)s")
+    faulthandler.enable()
     config = load_settings({}, arguments.ts_config, use_saved_state=False)
     # Read before the handler's folder becomes the working folder.
     requests = [_read(name, arguments.content_type) for name in arguments.inputs]
@@ -40,25 +44,46 @@ def main(arguments: argparse.Namespace) -> int:
         load = plan.load
         for request in requests if plan.tensors else ():
             _as_tensors(request, plan)
-        show = functools.partial(_show, plan)
+        limits = plan.resolved.settings
+
+        def allow(seconds: float, setting: str) -> None:
+            if arguments.timeouts:
+                signal.signal(signal.SIGALRM, functools.partial(_time_out, seconds, setting))
+                signal.setitimer(signal.ITIMER_REAL, seconds)
+
+        def show(message: wire.FromWorker) -> None:
+            allow(limits.response_timeout_s, "responseTimeout")
+            _show(plan, message)
+
         is_loaded = False
         try:
+            allow(limits.startup_timeout_s, "startupTimeout")
             runner = Runner(load, show)
             runner.on_error = _debug if arguments.pdb else None
             runner.warm_up()
             is_loaded = True
+            allow(limits.response_timeout_s, "responseTimeout")
             succeeded = [_run(runner, kind, request, show) for request in requests]
         except WorkerBroken as broken:
             _report("The model", broken.diagnosis)
             return 1
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if is_loaded:  # Not the handler's, which the runner catches, but such as a closed pipe.
                 raise
             _report("Loading", diagnose(error, Path(load.model_dir)))
             if arguments.pdb:
                 _debug(error)
             return 1
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
     return 0 if all(succeeded) else 1
+
+
+def _time_out(seconds: float, setting: str, *_: object) -> None:
+    raise HandlerError(
+        f"The handler was still at work after its {setting} of {seconds:g} s. "
+        "If it is only slow, raise that in model-config.yaml."
+    )
 
 
 def _read(name: str, content_type: str | None) -> wire.Request:

@@ -110,6 +110,7 @@ class Manager:
         except ServeError as conflict:  # With a registration that ran at the same time.
             await self.discard(model, str(conflict), grace_s=0)
             raise
+        self.registry.unopened.pop(version_key(model.name, model.version), None)
         return model
 
     async def start_or_roll_back(self, model: Model) -> None:
@@ -121,9 +122,16 @@ class Manager:
             raise Conflict(f'Model "{model.name}" was unregistered while it was loading.')
 
     async def unregister(self, name: str, version: str | None) -> None:
+        if version and self.registry.unopened.pop(version_key(name, version), None):
+            return
         if self.registry.unopened.pop(name, None) and name not in self.registry.defaults:
             return
         model = self.registry.find(name, version)
+        if model.part_of:
+            raise Conflict(
+                f'Model "{name}" is a node of the workflow {model.part_of}, which needs it. '
+                f"Remove the workflow, with DELETE /workflows/{model.part_of}."
+            )
         if model is self.registry.find(name) and len(self.registry.versions(name)) > 1:
             raise DefaultVersionInUse(
                 f"Cannot remove default version for model {name}. Make another version the "
@@ -168,6 +176,11 @@ class Manager:
             plan.load.name,
         )
         return sys.executable
+
+
+def version_key(name: str, version: str) -> str:
+    """In `Registry.unopened`, for a version whose model has others. It is the version's path."""
+    return f"{name}/{version}"
 
 
 def _new_tracer() -> "Tracer":

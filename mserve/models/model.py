@@ -83,6 +83,7 @@ class Model:
         self.pool = Pool(host.supervisor, python, plan.libraries, plan.load, self.settings, self)
 
         self._host = host
+        self._heir: Model | None = None
         self._loop = asyncio.get_running_loop()
         self._alarm = Alarm(self._tick)
         self._idle = asyncio.Event()
@@ -127,8 +128,17 @@ class Model:
             self._host.tracer.begin(job, self.name, self.version)
 
     def cancel(self, job: Job) -> None:
-        self.dispatcher.cancel(job)
-        self._tick_soon()
+        if self._heir:
+            self._heir.cancel(job)
+        else:
+            self.dispatcher.cancel(job)
+            self._tick_soon()
+
+    def hand_over(self, heir: "Model") -> None:
+        """Give its waiting requests to the model that takes its place. It has had no worker."""
+        self._heir = heir
+        self.dispatcher.hand_over(heir.dispatcher)
+        heir._tick_soon()
 
     # Its size.
 

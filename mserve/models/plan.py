@@ -92,8 +92,13 @@ def plan_model(
         )
 
     config_file = _config_file(source, manifest)
-    repeats: list[str] = []
-    document = read_yaml(config_file, repeats) if config_file else {}
+    warnings: list[str] = []
+    document = read_yaml(config_file, warnings) if config_file else {}
+    if manifest and manifest.version and manifest.version != version:
+        warnings.append(
+            f"{source.url} holds version {manifest.version}, but is served as {version}, which the "
+            "snapshot names. Register it again, or name it in --models, to use its own."
+        )
 
     pbtxt = {k: v for k, v in tensors.keys.items() if k not in document} if tensors else {}
 
@@ -106,7 +111,7 @@ def plan_model(
             handler_defaults=handler_defaults,
             overrides=overrides,
         )
-        resolved.warnings.extend(f"Model {name}: {warning}" for warning in repeats)
+        resolved.warnings.extend(f"Model {name}: {warning}" for warning in warnings)
         return resolved
 
     resolved = resolve({})

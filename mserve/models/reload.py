@@ -95,28 +95,39 @@ class Reloader:
             edited.clear()
             log.info("Reloading %s", model.name)
             try:
-                model = await self._swap(source, model)
+                model = await self._swap(source, model, edited)
             except ServeError as error:
                 log.error("%s failed to load. %s", model.name, error)
                 model.incidents.note(Diagnosis(str(error)))
 
-    async def _swap(self, source: Source, old: Model) -> Model:
+    async def _swap(self, source: Source, old: Model, edited: asyncio.Event) -> Model:
         manager = self._manager
         new = await self._build(source, old.name, old.overrides, old.version, old)
         new.loaded_at_startup = True
         new.start()
-        failure = await new.scaled()
-        if failure or old not in manager.registry:
+        # With no good version to keep, callers wait for this edit, and hear of its fault.
+        if old in manager.registry and not old.pool.has_loaded:
+            old.hand_over(new)
+            self._replace(old, new)
+            old = new
+        has_loaded = await _loads_before_the_next_edit(new, edited)
+        if has_loaded and old in manager.registry:
+            if old is not new:
+                self._replace(old, new)
+            log.info("%s is reloaded", new.name)
+            return new
+        if old is not new:
             await manager.discard(new, "The edit was not loaded.", grace_s=0)
-            old.incidents.last = new.last_failure
-            if old.pool.ready:
+            old.incidents.last = new.last_failure or old.last_failure
+            if old.pool.ready and not edited.is_set():
                 log.warning("The last good version of %s is still serving.", old.name)
-            return old
+        return old
+
+    def _replace(self, old: Model, new: Model) -> None:
+        manager = self._manager
         manager.registry.replace(old, new)
-        log.info("%s is reloaded", new.name)
         grace_s = manager.settings.unregister_model_timeout_s
         manager.detach(manager.discard(old, f'Model "{old.name}" was reloaded.', grace_s))
-        return new
 
     async def _build(
         self,
@@ -161,6 +172,17 @@ class Reloader:
             or any(map(path.is_relative_to, self._ours))
             or (parts and (folder / parts[0] / "pyvenv.cfg").exists())
         )
+
+
+async def _loads_before_the_next_edit(model: Model, edited: asyncio.Event) -> bool:
+    """An edit that hangs must not hold up the one that mends it."""
+    loading, next_edit = asyncio.create_task(model.scaled()), asyncio.create_task(edited.wait())
+    try:
+        await asyncio.wait([loading, next_edit], return_when=asyncio.FIRST_COMPLETED)
+        return loading.done() and loading.result() is None
+    finally:
+        loading.cancel()
+        next_edit.cancel()
 
 
 def _copy_or_link(source: str, target: str) -> None:

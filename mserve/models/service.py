@@ -42,7 +42,7 @@ class Service:
         self.manager = Manager(settings, scratch, partial(repository.change_for_model, self))
         self.registry = self.manager.registry
         self.recorder = self.manager.recorder
-        self.workflows = Workflows(self.manager)
+        self.workflows = Workflows(self.manager, wanted.snapshot.workflows)
         self.state = SavedState(self.manager, self.workflows, settings_to_save)
         self.startup = Startup(self.manager, self.workflows, self.state, wanted)
         self._waking: asyncio.Task[None] | None = None
@@ -90,6 +90,8 @@ class Service:
                 failed.append(model.name)
             elif model.state is ModelState.LOADING and is_counted_on and not model.is_warm:
                 loading.append(model.name)
+        for name, workflow in self.workflows.unrestored.items():
+            (failed if workflow.fault else loading).append(name)
         return Health(loading, failed, self.manager.stopping)
 
     async def close(self) -> None:

@@ -6,10 +6,11 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mserve.config.schema import nearest
 from mserve.config.settings import Settings
 from mserve.config.snapshot import SavedModel, Snapshot
-from mserve.errors import ConfigError, InvalidModel, ModelNotFound, ServeError, WorkflowNotFound
-from mserve.models.manager import Manager
+from mserve.errors import ConfigError, InvalidModel, ModelNotFound, ServeError
+from mserve.models.manager import Manager, version_key
 from mserve.models.model import Model, ModelState
 from mserve.models.reload import Reloader
 from mserve.models.saved_state import SavedState
@@ -82,22 +83,28 @@ class Startup:
         self._wanted = wanted
         self._origin = Origin.SAVED_STATE if wanted.from_saved_state else Origin.OPERATOR
         self._rank: dict[Model, tuple[bool, int]] = {}
+        self._failures: list[tuple[str, SavedModel, str]] = []
 
     async def run(self) -> bool:
         """Returns once all are ready or have failed. False if there is no point in serving."""
-        items, workflows = self._wanted.snapshot.models, self._wanted.snapshot.workflows
-        self._state.unrestored_workflows = dict(workflows)
+        items = self._wanted.snapshot.models
         if not items:
             self.opened.set()
         await asyncio.gather(
             *(self._load(position, item) for position, item in enumerate(items)),
-            *(self._restore_workflow(name, url) for name, url in workflows.items()),
+            *(self._workflows.restore(name, self._origin) for name in self._workflows.unrestored),
+            self._save_once_open(),
         )
         if not self.reloader:  # There, an edit may yet mend them.
             await self._check_ensembles()
-        await self._state.save("startup")
         any_serves = any(model.state is not ModelState.FAILED for model in self._rank)
         return any_serves or not items or self._wanted.from_saved_state or bool(self.reloader)
+
+    async def _save_once_open(self) -> None:
+        """Not after loading, which may take minutes. A mistyped --models leaves the state alone."""
+        await self.opened.wait()
+        if self._rank or self._wanted.from_saved_state or not self._wanted.snapshot.models:
+            await self._state.save("startup")
 
     async def _load(self, position: int, item: SavedModel) -> None:
         """An item is one model or, of a Triton model, each version and each step that it needs."""
@@ -115,6 +122,8 @@ class Startup:
         finally:
             self.opening.remove(item)
             if not self.opening:
+                self._file_failures()
+                self._warn_of_unused_settings()
                 self.opened.set()
         await asyncio.gather(
             *(self._load(position, step) for step in steps),
@@ -156,6 +165,7 @@ class Startup:
                 self._note_failure(item, InvalidModel(fault))
                 del self._rank[model]
                 await self._manager.remove(model, f"It failed to load: {fault}", grace_s=0)
+        self._file_failures()
 
     def _name_of(self, item: SavedModel) -> str:
         source = self._manager.sources.peek(item.url)
@@ -174,14 +184,27 @@ class Startup:
             return
         log.error("%s failed to load. %s", name, error)
         self._manager.registry.unopened[name] = (item.url, str(error))
-        if self._wanted.from_saved_state:
-            self._state.unrestored_models.append(item)
+        self._failures.append((name, item, str(error)))
 
-    async def _restore_workflow(self, name: str, url: str) -> None:
-        try:
-            await self._workflows.register(url, self._origin, name)
-        except ServeError as error:
-            log.error("The workflow %s was not restored. %s", name, error)
-            if not isinstance(error, WorkflowNotFound):
-                return
-        del self._state.unrestored_workflows[name]
+    def _warn_of_unused_settings(self) -> None:
+        settings, registry = self._manager.settings, self._manager.registry
+        if settings.enable_model_api:  # The others may yet be registered.
+            return
+        for name in sorted(settings.models.keys() - {*registry.defaults, *registry.unopened}):
+            meant = nearest(name, registry.defaults)
+            hint = f" Did you mean {meant}?" if meant else " The block itself loads nothing."
+            log.warning("The models block names %r, which is not being served.%s", name, hint)
+
+    def _file_failures(self) -> None:
+        """Only now is it known which of them are one version of a model that has others."""
+        registry = self._manager.registry
+        while self._failures:
+            name, item, reason = self._failures.pop(0)
+            key = name
+            # A Triton model's versions are loaded, and so mended, all together.
+            if name in registry.defaults and not self._manager.sources.peek(item.url):
+                registry.unopened.pop(name, None)
+                key = version_key(name, item.version or name_for(item.url))
+            registry.unopened[key] = (item.url, reason)
+            if self._wanted.from_saved_state:
+                self._state.unrestored_models.append((key, item))

@@ -4,14 +4,21 @@ import asyncio
 import contextlib
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
 
-from mserve.errors import Conflict, InvalidModel, ModelNotFound, ServeError, WorkflowNotFound
+from mserve.errors import (
+    Conflict,
+    InvalidModel,
+    ModelNotFound,
+    ServeError,
+    Unavailable,
+    WorkflowNotFound,
+)
 from mserve.models.answer import Answer
-from mserve.models.manager import Manager
+from mserve.models.manager import STOPPING, Manager
 from mserve.models.model import Model
 from mserve.models.sources import Origin, Source
 from mserve.models.workflow_spec import Node, WorkflowSpec, read_workflow_spec
@@ -74,15 +81,44 @@ class Workflow:
             done.set_result(None)
 
 
+@dataclass
+class Unrestored:
+    url: str
+    tried: asyncio.Event = field(default_factory=asyncio.Event)
+    fault: str = ""
+
+
 class Workflows:
-    def __init__(self, manager: Manager) -> None:
+    def __init__(self, manager: Manager, saved: Mapping[str, str]) -> None:
         self.by_name: dict[str, Workflow] = {}
+        # Of saved state. They stay saved until they are unregistered.
+        self.unrestored = {name: Unrestored(url) for name, url in saved.items()}
         self._manager = manager
 
-    def find(self, name: str) -> Workflow:
-        if name not in self.by_name:
-            raise WorkflowNotFound(f"Workflow not found: {name}")
-        return self.by_name[name]
+    async def find(self, name: str) -> Workflow:
+        """Waits for one that is being restored."""
+        if saved := self.unrestored.get(name):
+            await saved.tried.wait()
+        if name in self.by_name:
+            return self.by_name[name]
+        if saved and name in self.unrestored:
+            raise Unavailable(f'Workflow "{name}" was not restored: {saved.fault}')
+        raise WorkflowNotFound(f"Workflow not found: {name}")
+
+    async def restore(self, name: str, origin: Origin) -> None:
+        saved = self.unrestored[name]
+        try:
+            await self.register(saved.url, origin, name)
+        except ServeError as error:
+            log.error("The workflow %s was not restored. %s", name, error)
+            saved.fault = str(error)
+            if isinstance(error, WorkflowNotFound):
+                self.unrestored.pop(name, None)
+        except asyncio.CancelledError:
+            saved.fault = STOPPING
+            raise
+        finally:
+            saved.tried.set()
 
     async def register(self, url: str, origin: Origin, name: str | None) -> Workflow:
         """Returns once every node can serve. If one cannot, nothing is left registered."""
@@ -107,10 +143,15 @@ class Workflows:
             await self._dismantle(workflow, grace_s=0)
             raise
         self.by_name[workflow.name] = workflow
+        self.unrestored.pop(workflow.name, None)
         return workflow
 
     async def unregister(self, name: str) -> None:
-        workflow = self.by_name.pop(self.find(name).name)
+        try:
+            workflow = self.by_name.pop((await self.find(name)).name)
+        except Unavailable:
+            del self.unrestored[name]
+            return
         await self._dismantle(workflow, self._manager.settings.unregister_model_timeout_s)
 
     async def _start_node(self, workflow: Workflow, name: str, node: Node, origin: Origin) -> Model:

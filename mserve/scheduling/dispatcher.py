@@ -143,6 +143,19 @@ class Dispatcher:
         for job in list(self.open_jobs):
             self._interrupt(job, Unavailable(message))
 
+    def hand_over(self, heir: "Dispatcher") -> None:
+        """Move the waiting jobs of a model that has never had a worker."""
+        for job in list(self.open_jobs):
+            self.cancel(job)
+            self.ended_jobs.pop()
+            job.ended = job.withdrawn = False
+            try:
+                heir.submit(job)
+            except ServeError as error:
+                job.ended, job.status = True, error.status
+                self.ended_jobs.append(job)
+                job.on_outcome(error)
+
     # What workers do.
 
     def add_worker(self, worker: Worker) -> None:

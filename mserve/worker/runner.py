@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import inspect
+import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -39,6 +40,7 @@ class Runner:
         if load.concurrent:
             self._event_loop()  # `initialize` may look for it.
 
+        del sys.argv[1:]  # A handler that parses arguments must not be given ours.
         loader.enter_model_dir(Path(load.model_dir))
         self.context = _new_context(load)
         self._allow_calls(self.context, batch_id=0)

@@ -159,3 +159,54 @@ def test_run_leaves_nothing_behind_when_it_is_terminated(server):
     (server.home / "mine.py").write_text(source + "    time.sleep(60)\n")
     assert server.run("mserve", "run", "mine.py", "mine.py").returncode != 0
     assert not list(server.tmp.glob("mserve-run-*"))
+
+
+def test_reload_lets_no_hung_edit_hold_up_the_next_or_strand_a_request(server, puppet, later):
+    handler = server.store / puppet() / "handler.py"
+    good, hangs = handler.read_text(), "import time\ntime.sleep(600)"
+    handler.write_text(hangs)
+    server.launch("m", flags=(*OPEN, "--reload"))
+    queued = later(server.predict, "m", json={"do": "say", "text": ""})
+    eventually(lambda: server.describe("m")["jobQueueStatus"]["pendingRequests"])
+    handler.write_text(good)
+    assert queued.result().text == "said"
+
+    before = server.console().count("Reloading")
+    handler.write_text(hangs)
+    eventually(lambda: server.console().count("Reloading") > before)
+    handler.write_text(good.replace('"said"', '"edited"'))
+    eventually(lambda: server.predict("m", json={"do": "say", "text": ""}).text == "edited")
+    assert server.stop() == 0
+
+
+@pytest.mark.parametrize(
+    "body, words",
+    [
+        ("sys.exit(0)", "SystemExit: 0\n  at mine.py:3"),
+        ("data[0]", "Return early `if data is None`"),
+        ("data and ctypes.string_at(0)", "line 3 in handle"),
+        ("data and os._exit(3)", "exit code 3"),
+        ("data and time.sleep(600)", "responseTimeout of 1 s"),
+    ],
+)
+def test_sample_says_how_the_model_ended_or_stalled(server, body, words):
+    source = f"import ctypes, os, sys, time\ndef handle(data, context):\n    {body}\n"
+    (server.home / "mine.py").write_text(source)
+    (server.home / "c.yaml").write_text("responseTimeout: 1")
+    command = "mserve-archive --model-name m --handler mine.py -c c.yaml --no-check --sample c.yaml"
+    ran = server.run(*command.split())
+    assert ran.returncode == 1 and words in ran.stderr
+
+
+def test_handler_that_parses_arguments_is_not_given_the_servers(server):
+    source = "import argparse\nargparse.ArgumentParser().parse_args()\nhandle = lambda d, c: ['ok']"
+    (server.store / "mine.py").write_text(source)
+    assert server.start("mine.py").predict("mine").text == "ok"
+
+
+def test_misspelt_model_or_parameter_warns(server, puppet):
+    server.configure(models='{"scorrer": {"1.0": {"batchSize": 2}}}')
+    server.start(puppet("scorer"), flags=("--ncs", "--disable-token-auth"))
+    assert server.management.put("/models/scorer?min_workers=2").ok
+    assert "'scorrer', which is not being served. Did you mean scorer?" in server.console()
+    assert "'min_workers' has no effect. Did you mean min_worker?" in server.console()

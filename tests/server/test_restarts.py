@@ -3,6 +3,8 @@
 import shutil
 import signal
 
+from tests.support.server import eventually
+
 SAVING = ("--disable-token-auth", "--enable-model-api")
 
 
@@ -41,3 +43,31 @@ def test_deleted_model_is_dropped_with_a_warning_and_guards_come_back(server, pu
     assert "deleted is dropped from the saved state" in server.console()
     assert server.inference.get("/ping").ok
     assert server.predict("kept").json()["type"] == "InvalidKeyException"
+
+
+def test_damaged_version_is_reported_and_comes_back_once_mended(server, puppet):
+    command = "mserve-archive --model-name m -v 2 --handler store/m/handler.py --export-path store"
+    puppet()
+    server.run(*command.split(), "--no-check")
+    server.start("m.mar", "m", flags=SAVING).stop()
+    archive = server.store / "m.mar"
+    whole = archive.read_bytes()
+    archive.write_bytes(whole[:100])
+
+    server.start(flags=SAVING)
+    assert server.inference.get("/ping").json()["failed"] == ["m/2"]
+    assert "cut off" in server.describe("m/2")["lastFailure"]["summary"]
+    assert server.predict("m", json={}).ok and names(server) == ["m"]
+    server.stop()
+    archive.write_bytes(whole)
+    assert server.start(flags=SAVING).describe("m")["modelVersion"] == "2"
+
+
+def test_state_survives_a_kill_while_loading_and_a_mistyped_start(server):
+    (server.store / "slow.py").write_text("import time\ntime.sleep(600)")
+    server.launch("slow.py", flags=SAVING)
+    eventually(lambda: list(server.home.glob("logs/config/*.cfg")))
+    server.stop(signal.SIGKILL)
+    assert server.run("mserve", "start", "--models", "typo.mar").returncode == 1
+    server.launch(flags=SAVING)
+    eventually(lambda: names(server) == ["slow"])

@@ -69,3 +69,23 @@ def test_failure_names_its_node_and_the_workflow_survives_a_kill(server, registe
 def test_bad_workflow_is_refused_whole(server, register, spec, words):
     assert words in register(spec).json()["message"]
     assert server.management.get("/models").json()["models"] == []
+
+
+def test_workflow_that_is_not_yet_or_not_at_all_restored_says_so(server, register):
+    flags = ("--disable-token-auth", "--enable-model-api")
+    assert register("dag: {start: [divide]}").ok
+    assert "DELETE /workflows/w" in server.management.delete("/models/w__divide").text
+    server.stop()
+    assert server.launch(flags=flags).inference.post("/wfpredict/w", data="4").json() == 0.25
+    server.stop()
+
+    archive = server.store / "w.war"
+    whole = archive.read_bytes()
+    archive.write_bytes(whole[:100])
+    server.start(flags=flags)
+    assert server.inference.get("/ping").json()["failed"] == ["w"]
+    assert "cut off" in server.inference.post("/wfpredict/w", data="4").text
+    archive.write_bytes(whole)
+    assert server.management.post("/workflows?url=w.war").ok and server.inference.get("/ping").ok
+    assert server.management.delete("/workflows/w").ok
+    assert server.inference.post("/wfpredict/w", data="4").status_code == 404
