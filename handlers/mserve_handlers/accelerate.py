@@ -3,6 +3,7 @@
 import functools
 import inspect
 import logging
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -59,7 +60,9 @@ def _encoders_in(module: nn.Module) -> list[PreTrainedModel]:
 
 def _install(model: PreTrainedModel) -> str:
     if isinstance(model.forward, _Switch):
-        return model.forward.tuned.detail
+        if model.forward.is_current():
+            return model.forward.tuned.detail
+        model.forward = model.forward.plain
     if model.training:
         raise NotTuned("it is in training mode, so call model.eval() first")
     if model.config.output_attentions or model.config.output_hidden_states:
@@ -96,10 +99,11 @@ class _Switch:
         functools.update_wrapper(self, model.forward)
         self.tuned = tuned
         self._model = model
-        self._plain = model.forward
+        self.plain = model.forward
         self._names = list(inspect.signature(model.forward).parameters)
-        self._placement = model.device, model.dtype
-        self._modules = list(model.modules())[1:]
+        self._state = _state_of(model)
+        self._modules = list(model.modules())
+        self._parts = _parts_of(self._modules)
         self._has_warned = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -111,8 +115,18 @@ class _Switch:
             if value is not None and (value is not False or name in _INPUTS)
         }
         if len(given) == len(args) + len(kwargs) and self._is_as_tuned() and _suits(inputs):
+            self.tuned.drop_stale_graphs()
             return self.tuned(**inputs)
-        return self._plain(*args, **kwargs)
+        return self.plain(*args, **kwargs)
+
+    def is_current(self) -> bool:
+        """The twin keeps the layers and weights that it was built on, even if they are replaced."""
+        parts = _parts_of(self._modules)
+        return (
+            len(parts) == len(self._parts)
+            and all(map(operator.is_, parts, self._parts))
+            and _state_of(self._model) == self._state
+        )
 
     def _is_as_tuned(self) -> bool:
         model = self._model
@@ -127,10 +141,25 @@ class _Switch:
             self._has_warned = True
             return False
         return (
-            (model.device, model.dtype) == self._placement
+            self.is_current()
             and not torch.is_autocast_enabled(model.device.type)
-            and not any(map(_is_watched, self._modules))
+            and not any(map(_is_watched, self._modules[1:]))
         )
+
+
+def _state_of(model: PreTrainedModel) -> tuple[object, ...]:
+    config = model.config
+    outputs = config.output_attentions, config.output_hidden_states, config.return_dict
+    return model.device, model.dtype, outputs
+
+
+def _parts_of(modules: list[nn.Module]) -> list[object]:
+    # This runs for each call, and torch's own iterators take several times as long.
+    parts: list[object] = []
+    for module in modules:
+        parts += module._modules.values()
+        parts += module._parameters.values()
+    return parts
 
 
 def _is_watched(module: nn.Module) -> bool:

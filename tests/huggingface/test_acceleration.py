@@ -85,6 +85,60 @@ def test_what_the_tuned_path_cannot_do_runs_as_before(pair, packed_calls):
         assert fast.double()(IDS, MASK)[0].dtype is torch.float64
 
 
+def new_head(model):
+    torch.manual_seed(0)
+    model.classifier = torch.nn.Linear(32, 3)
+
+
+def new_weights(model):
+    model.load_state_dict({k: v * 1.1 for k, v in model.state_dict().items()}, assign=True)
+
+
+def fewer_layers(model):
+    del model.bert.encoder.layer[0]
+
+
+def tuples(model):
+    model.config.return_dict = False
+
+
+@pytest.mark.parametrize("change", [new_head, new_weights, fewer_layers, tuples])
+@torch.no_grad()
+def test_a_model_that_is_changed_afterwards_gives_its_new_answers(pair, packed_calls, change):
+    plain, fast = pair(AutoModelForSequenceClassification)
+    change(plain)
+    change(fast)
+    expected = plain(IDS, MASK)
+    assert type(fast(IDS, MASK)) is type(expected)
+    assert_close(fast(IDS, MASK)[0], expected[0])
+    accelerate(fast)
+    packed_calls.clear()
+    assert_close(fast(IDS, MASK)[0], expected[0])
+    assert packed_calls
+
+
+def test_layers_with_another_librarys_parts_are_left_alone(tiny, caplog):
+    class Adapter(torch.nn.Linear):
+        pass
+
+    model = AutoModel.from_pretrained(tiny("bert", AutoModel))
+    model.encoder.layer[0].attention.self.query = Adapter(32, 32)
+    accelerate(model)
+    assert "layers hold another library's Adapter" in caplog.text
+
+
+def test_tf32_may_be_chosen_by_backend(pair, packed_calls):
+    matmul = torch.backends.cuda.matmul
+    usual, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        _, fast = pair(AutoModel)
+    finally:
+        matmul.fp32_precision = usual
+    with torch.no_grad():
+        fast(IDS, MASK)
+    assert packed_calls
+
+
 def test_encoders_inside_a_model_are_found_and_others_named(tiny, caplog):
     bert, albert = (AutoModel.from_pretrained(tiny(name, AutoModel)) for name in ("bert", "albert"))
     with caplog.at_level("INFO"):
@@ -170,6 +224,12 @@ def test_replays_on_fixed_buffers_give_the_plain_answers(pair, monkeypatch):
     for ids, mask in [(IDS.repeat(9, 1), MASK.repeat(9, 1)), (IDS, MASK), (IDS[1:2], MASK[1:2])]:
         assert_close(fast(ids, mask)[0][mask == 1], plain(ids, mask)[0][mask == 1])
     assert len(replayed) == 3
+
+    # Neither a copy nor weights that have been elsewhere are at the recorded addresses.
+    earlier = [weight.detach() for weight in fast.parameters()]
+    for model in (copy.deepcopy(fast), fast.double().float()):
+        assert_close(model(IDS, MASK)[0][MASK == 1], plain(IDS, MASK)[0][MASK == 1])
+    assert earlier and len(replayed) == 3
 
 
 @pytest.mark.parametrize("has_flash", [True, False])

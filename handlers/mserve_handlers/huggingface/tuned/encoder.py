@@ -50,6 +50,7 @@ class TunedEncoder:
         self._packed = PackedLayers(layers, layout, longest, first_token_only)
         self._twin.base_model.set_submodule(layout.layers, nn.ModuleList([self._packed]))
 
+        self._recorded_weights: list[tuple[Tensor, int]] = []
         self._gains = ["no padding"]
         if self._packed.last is not None:
             self._gains.append("last layer for the first token only")
@@ -58,7 +59,7 @@ class TunedEncoder:
 
     @property
     def detail(self) -> str:
-        return ", ".join(self._gains)
+        return ", ".join(self._gains + ["CUDA graphs"] * bool(self._packed.graphs))
 
     def __call__(
         self, input_ids: Tensor, attention_mask: Tensor | None = None, **inputs: Any
@@ -90,7 +91,12 @@ class TunedEncoder:
             self._packed.graphs = None
             logger.warning("CUDA graphs failed, so kernels are launched singly.", exc_info=True)
         else:
-            self._gains.append("CUDA graphs")
+            self._recorded_weights = [(one, one.data_ptr()) for one in self._packed.parameters()]
+
+    def drop_stale_graphs(self) -> None:
+        """A graph reads weights by address, which changes if the model moves away and back."""
+        if any(weight.data_ptr() != address for weight, address in self._recorded_weights):
+            self._packed.graphs, self._recorded_weights = None, []
 
     @torch.inference_mode()
     def prepack(self) -> None:
@@ -134,7 +140,12 @@ def _layout_of(model: PreTrainedModel) -> Layout:
         raise NotTuned(f"there is no tuned path for the {config.model_type} architecture")
     if getattr(config, "is_decoder", False) or config.chunk_size_feed_forward:
         raise NotTuned("config.json sets is_decoder or chunk_size_feed_forward")
-    return LAYOUTS[config.model_type]
+    layout = LAYOUTS[config.model_type]
+    # The twin has copies of the layers, so it would miss a change such as a switch of adapter.
+    for part in model.base_model.get_submodule(layout.layers).modules():
+        if not type(part).__module__.startswith(("torch.", "transformers.")):
+            raise NotTuned(f"its layers hold another library's {type(part).__name__}")
+    return layout
 
 
 def _twin_of(model: PreTrainedModel, layout: Layout) -> PreTrainedModel:

@@ -83,9 +83,11 @@ class CudaRecorder:
         with torch.cuda.device(self._device):
             # Libraries set themselves up at first use, which cannot be part of a graph.
             torch.cuda.synchronize()
+            # A failed capture leaves its stream as the current one, so this puts the usual back.
             with torch.cuda.stream(self._stream):
                 step()
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, self._pool, self._stream):
-                step()
+                graph = torch.cuda.CUDAGraph()
+                # By default, another thread's use of the GPU would fail, and the capture with it.
+                with torch.cuda.graph(graph, self._pool, self._stream, "thread_local"):
+                    step()
         return graph.replay

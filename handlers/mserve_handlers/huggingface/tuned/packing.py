@@ -56,6 +56,10 @@ class PackedLayers(nn.Module):
         self.whole = layers[:-1] if is_shortened else layers
         self.last = _FirstTokensLayer(layers[-1], layout) if is_shortened else None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """CUDA graphs cannot be copied or pickled, so a copy of a model runs without them."""
+        return self.__dict__ | {"graphs": None}
+
     def forward(self, hidden: Tensor, *_: Any, packing: Packing, **__: Any) -> Tensor:
         rows = hidden.flatten(0, 1).index_select(0, packing.places)[None]
         rows = (self.graphs or self.run)(rows, packing.bounds)
