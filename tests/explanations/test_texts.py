@@ -175,6 +175,13 @@ def test_bad_requests_are_refused_with_their_cause(tiny):
     assert len(explain(huge, truncation=True, steps=1)["words"]) == 63
 
 
+def test_a_zero_shot_model_is_explained_on_a_pair(tiny):
+    folder, pair = tiny(CLASSIFIER), {"text": TEXT, "text_pair": "It is a film."}
+    explain = explainer(folder, "zero-shot-classification")
+    assert explain(pair, steps=2) == explainer(folder)(pair, steps=2)
+    assert "text_pair" in refusal(explain(TEXT))
+
+
 def test_a_task_without_explanations_says_so(tiny):
     with pytest.raises(Exception, match="task is fill-mask") as raised:
         explainer(tiny(AutoModelForMaskedLM), "fill-mask")(TEXT)

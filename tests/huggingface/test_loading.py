@@ -8,7 +8,12 @@ import shutil
 import psutil
 import pytest
 import torch
-from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification
+from transformers import (
+    AutoConfig,
+    AutoModelForMaskedLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+)
 
 from mserve_handlers.errors import HandlerError
 from mserve_handlers.huggingface.tuned import encoder, kernels
@@ -69,6 +74,22 @@ def test_a_missing_file_is_named(serve, tiny, pattern, cause):
         path.unlink()
     with pytest.raises(HandlerError, match=cause):
         serve(folder)
+
+
+def test_a_missing_library_is_not_blamed_on_the_files(serve, tiny, monkeypatch):
+    folder = tiny()
+    monkeypatch.setattr(AutoConfig, "from_pretrained", lambda *_, **__: __import__("absent"))
+    with pytest.raises(HandlerError, match=r"absent'\nInstall it where the server runs"):
+        serve(folder)
+
+
+def test_a_token_that_the_model_lacks_fails_alone(serve, tiny):
+    tokenizer = AutoTokenizer.from_pretrained(folder := tiny())
+    tokenizer.add_tokens("<new>")
+    tokenizer.save_pretrained(folder)
+    good, bad = serve(folder).batch([b"Fine.", b"A <new> film."])
+    assert good[0][0]["label"]
+    assert bad.error_code == 400 and "'<new>'" in bad.message
 
 
 def test_cut_off_weights_are_named(serve, tiny):

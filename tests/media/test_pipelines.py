@@ -117,6 +117,38 @@ def test_an_image_and_a_prompt_give_text(tiny, tokenizer, chat):
     assert "must be a string" in refusal(served.ask(inputs | {"text": messages}))
 
 
+def test_an_image_encoder_with_a_text_decoder_gives_text(tmp_path, tokenizer):
+    images = transformers.ViTImageProcessor(size=SIZE)
+    decoder = {"d_model": 32, "decoder_layers": 1, "decoder_attention_heads": 2, "init_std": 0.5}
+    decoder |= {"vocab_size": len(tokenizer), "decoder_ffn_dim": 32, "max_position_embeddings": 9}
+    parts = {
+        "encoder": VISION | {"model_type": "vit"},
+        "decoder": decoder | {"model_type": "trocr"},
+    }
+    auto_class, start = transformers.AutoModelForImageTextToText, tokenizer.cls_token_id
+    save_tiny(
+        tmp_path,
+        auto_class,
+        "vision-encoder-decoder",
+        images,
+        decoder_start_token_id=start,
+        **parts,
+    )
+    tokenizer.save_pretrained(tmp_path)
+    pixels = images(IMAGE, return_tensors="pt")
+    (ids,) = auto_class.from_pretrained(tmp_path).generate(**pixels, max_new_tokens=8)
+    text = tokenizer.decode(ids, skip_special_tokens=True)
+
+    served = Served(tmp_path)
+    assert served.batch(picture()) == [[{"generated_text": text}]]
+    whole, rest = (
+        served.ask(b64(picture()), text="total", return_full_text=full)[0]["generated_text"]
+        for full in (True, False)
+    )
+    assert whole.startswith("total") and "total" not in rest and whole.endswith(rest[-9:])
+    assert "room for 8 tokens" in refusal(served.ask(b64(picture()), max_new_tokens=9))
+
+
 def test_sounds_are_classified(tiny):
     served, plain = tiny(
         "audio-classification",

@@ -104,6 +104,12 @@ def device_of(context: Context) -> torch.device:
 def loading(part: str) -> Iterator[None]:
     try:
         yield
+    except ImportError as error:
+        raise HandlerError(
+            f"The model's {part} cannot be loaded for want of a library. "
+            f"{' '.join(str(error).split())}\n"
+            "Install it where the server runs, then start the server again."
+        ) from error
     except Exception as error:  # Each file format's reader has error types of its own.
         if "trust_remote_code=True" in str(error):
             raise HandlerError(_NEEDS_TRUST) from error

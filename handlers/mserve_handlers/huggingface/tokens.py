@@ -44,6 +44,7 @@ class Tokenizer:
         self.plain = tokenizer
         self.limit = _token_limit(tokenizer, model, max_length, trained_length)
         self._max_characters = self.limit * CHARACTERS_PER_TOKEN
+        self._vocabulary_size: int | None = getattr(model.config, "vocab_size", None)
         self._usual_side = tokenizer.truncation_side
         self._with_types = (
             "token_type_ids" in tokenizer.model_input_names
@@ -141,7 +142,18 @@ class Tokenizer:
             return_attention_mask=False,
             verbose=False,
         )
+        if self._vocabulary_size:
+            refuse_strays(self.plain, encoded["input_ids"], self._vocabulary_size)
         return encoded
+
+
+def refuse_strays(tokenizer: PreTrainedTokenizerBase, ids: list[int], vocabulary_size: int) -> None:
+    """A tokenizer may know more tokens than its model. On a GPU, one would end the worker."""
+    if (token := max(ids, default=0)) >= vocabulary_size:
+        raise BadInput(
+            f"The text holds {tokenizer.convert_ids_to_tokens(token)!r}, which the tokenizer reads "
+            f"as token {token}, but the model's are 0 to {vocabulary_size - 1}. Remove it."
+        )
 
 
 def _token_limit(

@@ -18,6 +18,7 @@ _IMAGES = "image-classification"
 _BY_TASK = {
     "text-classification": "texts:Classification",
     "text-ranking": "texts:Classification",
+    "zero-shot-classification": "texts:Entailment",
     "token-classification": "texts:TokenClassification",
     "question-answering": "answers:QuestionAnswering",
     _IMAGES: "images:ImageClassification",

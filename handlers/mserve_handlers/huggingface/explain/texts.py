@@ -9,7 +9,7 @@ from transformers import AutoModelForSequenceClassification, AutoModelForTokenCl
 from mserve_handlers.huggingface.bodies import BadInput, Payload
 from mserve_handlers.huggingface.explain.integration import Work
 from mserve_handlers.huggingface.explain.targets import label_index, position, read_ask
-from mserve_handlers.huggingface.explain.text_model import TextModel
+from mserve_handlers.huggingface.explain.text_model import Passage, TextModel
 from mserve_handlers.huggingface.explain.words import Word
 
 _NO_ENTITY = "O"
@@ -26,6 +26,19 @@ class Classification(TextModel):
             label = int(self.attributor.predict(passage.tokens).logits.argmax())
         target = {"label": self.labels[label]}
         return (yield from self.reply(passage, target, lambda out: out.logits[:, label], ask.steps))
+
+
+class Entailment(Classification):
+    """A zero-shot model, as the classifier of pairs that it is."""
+
+    def read(self, inputs: Any, truncation: bool) -> Passage:
+        passage = super().read(inputs, truncation)
+        if passage.words[-1].part == 0:
+            raise BadInput(
+                "A zero-shot model is explained on a text and one hypothesis. Send "
+                '{"inputs": {"text": ..., "text_pair": "This example is travel."}}.'
+            )
+        return passage
 
 
 class TokenClassification(TextModel):

@@ -9,6 +9,7 @@ from transformers import PreTrainedTokenizerBase
 from mserve_handlers.huggingface.bodies import BadInput
 from mserve_handlers.huggingface.generation.model import LanguageModel
 from mserve_handlers.huggingface.generation.settings import Settings
+from mserve_handlers.huggingface.tokens import refuse_strays
 
 _LENGTH_IF_UNKNOWN = 2048
 # Tokenising costs far more memory than the text does, so a hopeless prompt is refused before it.
@@ -104,4 +105,6 @@ class Prompts:
             raise BadInput(
                 f"The prompt has {len(text):,} characters, but {self._limit}. Shorten it."
             )
-        return list(self.tokenizer.encode(text, verbose=False, **options))
+        tokens = list(self.tokenizer.encode(text, verbose=False, **options))
+        refuse_strays(self.tokenizer, tokens, self.model.vocabulary_size)
+        return tokens

@@ -7,8 +7,15 @@ import transformers
 from mserve_handlers.huggingface.checkpoint import Checkpoint, loading
 from mserve_handlers.huggingface.settings import Settings
 
+_CAPTIONING = ("image-to-text", "image-text-to-text")
+
 
 def load_pipeline(checkpoint: Checkpoint, settings: Settings) -> Any:
+    if checkpoint.config.model_type == "vision-encoder-decoder" and settings.task in _CAPTIONING:
+        # Imported late, since speech needs no vision extra.
+        from mserve_handlers.huggingface.media.captions import CaptionPipeline
+
+        return CaptionPipeline(checkpoint, settings)
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     with loading(f"{settings.task} pipeline"):
         pipeline = transformers.pipeline(  # type: ignore[call-overload]

@@ -55,7 +55,7 @@ class AnyPipeline:
             "task": self._task,
             "parameters": list(self._call.parameters),
             "path": "pipeline",
-            "path_detail": f"transformers' {type(self._pipeline).__name__}",
+            "path_detail": type(self._pipeline).__name__,
         }
 
     def _answer(self, job: Payload) -> Any:
