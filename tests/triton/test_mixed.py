@@ -49,3 +49,13 @@ def test_callers_and_their_steps_take_turns_under_a_budget_that_fits_none(reposi
     assert repository.infer("whole", IN=ROW) == {"OUT": ROW}
     asked = [("whole", {"IN": ROW}), ("second", {"X": ROW}), ("first", {"X": ROW})]
     assert all(together(lambda each: repository.post(each[0], **each[1]).ok, asked))
+
+
+def test_loading_an_ensemble_brings_back_the_steps_of_its_steps(repository):
+    repository.python("echo", "tricks.py", repository.tensors(dims="-1, 2"))
+    repository.ensemble("inner", ("echo", {"X": "IN"}, {"Y": "OUT"}))
+    repository.ensemble("outer", ("inner", {"IN": "IN"}, {"OUT": "OUT"}))
+    repository.server.start("outer")
+    assert repository.control("echo", "unload").ok
+    assert repository.control("outer", "load").json() == {}
+    assert repository.infer("outer", IN=ROW) == {"OUT": ROW}

@@ -161,7 +161,8 @@ async def _start(manager: Manager, models: list[Model]) -> None:
         model.start()
     for step in models[0].plan.steps:
         async with manager.turns.take(step, waiter=models[0].name):
-            if step not in registry.defaults or registry.defaults[step].state is ModelState.FAILED:
+            known = registry.defaults.get(step)
+            if not known or known.state is ModelState.FAILED or steps_obstacle(registry, known):
                 drain = await _load(manager, step)
                 await drain()
             await asyncio.gather(*(version.scaled() for version in registry.versions(step)))
