@@ -88,6 +88,7 @@ async def set_default(service: Service, name: str, version: str) -> Status:
         model = service.registry.find(name, version)
     except VersionNotFound:
         raise VersionNotFound(f"Model version {version} does not exist for model {name}") from None
+    model.dispatcher.succeed(service.registry.find(name).dispatcher)
     service.registry.set_default(model)
     service.state.default_was_chosen(name)
     _give_share(model, 0)

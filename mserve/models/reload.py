@@ -22,6 +22,7 @@ from mserve_handlers.diagnosis import Diagnosis
 log = logging.getLogger(__name__)
 
 _LINKED_FROM_BYTES = 4 << 20  # Weights are linked, not copied.
+_POLL_MS = 200
 _IGNORED_SUFFIXES = (".pyc", ".swp", "~", ".log", ".out")
 
 
@@ -57,16 +58,25 @@ class Reloader:
     async def _watch(self, folder: Path, edited: asyncio.Event, watching: asyncio.Event) -> None:
         from watchfiles import awatch
 
+        is_new = False
         try:
-            async for changes in awatch(
-                folder,
-                watch_filter=lambda _, path: self._matters(Path(path), folder),
-                rust_timeout=200,
-                yield_on_timeout=True,
-            ):
-                watching.set()
-                if changes:
-                    edited.set()
+            while True:
+                watch = awatch(
+                    folder,
+                    watch_filter=lambda _, path: self._matters(Path(path), folder),
+                    rust_timeout=_POLL_MS,
+                    yield_on_timeout=True,
+                )
+                async for changes in watch:
+                    watching.set()
+                    if changes or is_new:
+                        edited.set()
+                    # A watch is on an inode, so a folder that is replaced needs a new one.
+                    if is_new := any(Path(path) == folder for _, path in changes):
+                        break
+                await watch.aclose()
+                while not folder.is_dir():
+                    await asyncio.sleep(_POLL_MS / 1000)
         except OSError as error:
             log.error("%s cannot be watched for changes: %s", folder, error)
             watching.set()
@@ -126,6 +136,7 @@ class Reloader:
     def _replace(self, old: Model, new: Model) -> None:
         manager = self._manager
         manager.registry.replace(old, new)
+        new.dispatcher.succeed(old.dispatcher)
         grace_s = manager.settings.unregister_model_timeout_s
         manager.detach(manager.discard(old, f'Model "{old.name}" was reloaded.', grace_s))
 

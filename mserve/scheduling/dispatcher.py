@@ -156,6 +156,11 @@ class Dispatcher:
                 self.ended_jobs.append(job)
                 job.on_outcome(error)
 
+    def succeed(self, former: "Dispatcher") -> None:
+        """It takes the traffic of `former`, whose sequences cannot bring their state along."""
+        if self._sequences and former._sequences:
+            self._sequences.succeed(former._sequences)
+
     # What workers do.
 
     def add_worker(self, worker: Worker) -> None:

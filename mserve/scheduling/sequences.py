@@ -111,16 +111,24 @@ class Sequences:
                 jobs = [j for j in (*sequence.current, *sequence.waiting) if not j.ended]
                 orphans += jobs
                 if not jobs:  # Its caller must not carry on against a blank state unawares.
-                    self._lost[sequence_id] = None
-        while len(self._lost) > _MAX_LOST_REMEMBERED:
-            self._lost.popitem(last=False)
+                    self._note_lost(sequence_id)
         return orphans
+
+    def succeed(self, former: "Sequences") -> None:
+        for sequence_id, sequence in former._open.items():
+            if sequence.slot and not (sequence.closed or sequence_id in self._open):
+                self._note_lost(sequence_id)
 
     def holds(self, slot: Slot, *, busy_only: bool) -> bool:
         return any(
             sequence.slot is slot and not (busy_only and not sequence.current)
             for sequence in self._open.values()
         )
+
+    def _note_lost(self, sequence_id: str) -> None:
+        self._lost[sequence_id] = None
+        if len(self._lost) > _MAX_LOST_REMEMBERED:
+            self._lost.popitem(last=False)
 
     def _count_on(self, slot: Slot) -> int:
         return sum(sequence.slot is slot for sequence in self._open.values())
@@ -135,6 +143,6 @@ class Sequences:
 
 def lost_sequence(sequence_id: str | None) -> ServeError:
     return ServeError(
-        f"The worker that held the state of sequence {sequence_id!r} has gone. "
+        f"The worker that held the state of sequence {sequence_id!r} has died or been retired. "
         "Start the sequence again."
     )

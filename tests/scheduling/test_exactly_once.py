@@ -92,6 +92,17 @@ class Scheduler(RuleBasedStateMachine):
             self.desk.dispatcher.retire_worker(worker)
             self.desk.tick()
 
+    @rule()
+    def scale_to_zero_and_back(self):
+        dispatcher = self.desk.dispatcher
+        dispatcher.refusal = "It has no worker."
+        for worker in self.desk.workers:
+            self.retired.add(worker)
+            dispatcher.retire_worker(worker)
+        self.desk.tick()
+        dispatcher.refusal = None
+        self.desk.add_worker()
+
     def run(self, worker, seconds):
         batch = self.desk.start(worker)
         ids = [request.id for request in batch.requests]

@@ -1,6 +1,7 @@
 """`mserve start`, `stop`, `run` and `config`, as typed."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -177,6 +178,19 @@ def test_reload_lets_no_hung_edit_hold_up_the_next_or_strand_a_request(server, p
     handler.write_text(good.replace('"said"', '"edited"'))
     eventually(lambda: server.predict("m", json={"do": "say", "text": ""}).text == "edited")
     assert server.stop() == 0
+
+
+def test_reload_follows_a_folder_that_is_replaced(server, puppet):
+    folder = server.store / puppet()
+    server.start("m", flags=(*OPEN, "--reload"))
+    for word, remove in [
+        ("moved", lambda f: f.rename(f.with_name("old"))),
+        ("gone", shutil.rmtree),
+    ]:
+        remove(folder)
+        folder.mkdir()
+        (folder / "handler.py").write_text(f"handle = lambda data, context: [{word!r}]")
+        eventually(lambda word=word: server.predict("m", json={}).text == word)
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,17 @@ def test_sequence_hears_that_scaling_to_zero_took_its_state(server, handlers):
     assert server.predict("m", data="1", headers=same).json() == 1
 
 
+def test_sequence_hears_that_a_new_default_version_lacks_its_state(server, handlers):
+    server.start(server.model("m", handlers / "running_total.py", sequenceBatching=True))
+    command = "mserve-archive --model-name m -v 2 --handler handler.py -c model-config.yaml"
+    server.run(*command.split(), "--no-check", "--export-path", "..", cwd=server.store / "m")
+    assert server.register("m.mar").ok
+    same = {SEQUENCE: server.predict("m", data="5").headers[SEQUENCE]}
+    assert server.management.put("/models/m/2/set-default").ok
+    assert "Start the sequence again" in server.predict("m", data="1", headers=same).text
+    assert server.predict("m/1.0", data="1", headers=same).json() == 6
+
+
 def test_newcomer_joins_a_continuous_batch_and_a_leaver_frees_its_place(server, handlers):
     server.start(server.model("m", handlers / "counter.py", continuousBatching=True, batchSize=2))
     with server.predict("m", data="1000000000", stream=True):
