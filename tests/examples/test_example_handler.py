@@ -79,6 +79,14 @@ def test_classification_gives_bare_labels_and_captums_importances(archive, tmp_p
     assert reply == captum(model, tokenizer, [TEXT], 1)
 
 
+def test_a_token_that_the_model_lacks_is_refused(archive, tmp_path):
+    archive("sequence_classification")
+    larger = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    larger.add_tokens("<new>")
+    larger.save_pretrained(tmp_path)
+    assert "'<new>'" in refusal(Served(tmp_path, ExampleHandler).batch("A <new> film.")[0])
+
+
 def test_token_classification_labels_padding_and_takes_a_tuple(archive, tmp_path, tokenizer):
     model = archive("token_classification", {"label_list": "[O, B-PER, B-LOC]"})
     served = Served(tmp_path, ExampleHandler)

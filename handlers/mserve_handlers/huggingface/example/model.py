@@ -17,7 +17,7 @@ from mserve_handlers.huggingface.example.setup import Setup
 from mserve_handlers.huggingface.runner import Reader, Runner
 from mserve_handlers.huggingface.settings import Settings
 from mserve_handlers.huggingface.tasks.encoder import PROBE
-from mserve_handlers.huggingface.tokens import CHARACTERS_PER_TOKEN, Tokens
+from mserve_handlers.huggingface.tokens import CHARACTERS_PER_TOKEN, Tokens, refuse_strays
 
 if TYPE_CHECKING:
     from mserve_handlers.huggingface.explain.embeddings import Pick, TokenAttributor
@@ -60,6 +60,8 @@ class Mode:
         ids = self.tokenizer(*kept, truncation=True, max_length=self.max_length)["input_ids"]
         if not ids:
             raise BadInput("The input has no tokens that this model knows. Send some words.")
+        if not self.is_traced:
+            refuse_strays(self.tokenizer, ids, self.model.config.vocab_size)
         return {"input_ids": ids}
 
     def padded(self, tokens: Tokens) -> list[int]:
