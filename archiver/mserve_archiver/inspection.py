@@ -44,7 +44,10 @@ def inspect_archive(archive: Path, *, check: bool, timeout_s: float) -> None:
         if not check:
             return
         if model and model.config_file:
-            review_settings(folder / model.config_file, model.name or "", model.version or "1.0")
+            files = {path.relative_to(folder).as_posix() for path in folder.rglob("*")}
+            review_settings(
+                folder / model.config_file, model.name or "", model.version or "1.0", files
+            )
         if model and model.handler:
             entry_points = [model.handler]
         elif workflow and workflow.spec_file:

@@ -11,6 +11,7 @@ import re
 import signal
 import subprocess
 import sys
+from collections.abc import Container
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -34,12 +35,19 @@ class Verdict(msgspec.Struct):
     fault: str = ""
     # A workflow's nodes that are not models.
     functions: list[str] = []
+    warmup_files: list[str] = []
 
 
-def review_settings(file: Path, name: str, version: str) -> None:
+def review_settings(file: Path, name: str, version: str, files: Container[str]) -> None:
     # Some export scripts give a Python file here, which the server leaves to the handler.
-    if file.suffix != ".py":
-        _review("model", str(file), name, version)
+    if file.suffix == ".py":
+        return
+    for sample in _review("model", str(file), name, version).warmup_files:
+        if os.path.normpath(sample) not in files:
+            raise ArchiveError(
+                f"warmupFiles in {file.name} names {sample!r}, which is not in the archive. "
+                "Add it with --extra-files."
+            )
 
 
 def review_workflow(spec_file: Path) -> list[str]:

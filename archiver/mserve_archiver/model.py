@@ -86,7 +86,7 @@ def package_model(options: ModelOptions, manifest: str | None = None) -> Path:
         _set_task(contents, options)
     with packing(contents, output, options.archive_format):
         if config_file and not options.no_check:
-            review_settings(config_file, options.model_name, str(options.version))
+            review_settings(config_file, options.model_name, str(options.version), contents.files)
         if options.sample or not options.no_check:
             _try_the_handler(contents, options)
     return output

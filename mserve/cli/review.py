@@ -25,9 +25,11 @@ def _verdict(words: list[str]) -> dict[str, object]:
                 verdict["functions"] = sorted(n for n, node in spec.nodes.items() if not node.url)
             case ["model", file, name, version]:
                 document = read_yaml(Path(file), warnings)
-                warnings += resolve_model_settings(
+                resolved = resolve_model_settings(
                     Settings(), name, version, document=document, handler_defaults={}, overrides={}
-                ).warnings
+                )
+                warnings += resolved.warnings
+                verdict["warmup_files"] = resolved.settings.warmup_files
     except ServeError as error:
         verdict["fault"] = str(error)
     return verdict | {"warnings": warnings}

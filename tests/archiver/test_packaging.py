@@ -247,6 +247,13 @@ def test_archive_is_written_during_the_check_and_a_failed_check_leaves_nothing(p
     assert [path.name for path in folder.iterdir()] == ["handler.py"]
 
 
+def test_a_warm_up_file_must_be_in_the_archive(project, archive, command):
+    project({"c.yaml": "warmupFiles: [./hello.txt]", "hello.txt": "hello"})
+    assert "names './hello.txt', which is not in the archive" in archive("-c", "c.yaml").error
+    assert archive("-c", "c.yaml", "--extra-files", "hello.txt").code == 0
+    assert command("inspect", "store/m.mar").code == 0
+
+
 def test_settings_are_read_as_a_server_would(project, archive, command):
     project({"c.yaml": "batchSize: many"})
     refused = archive("-c", "c.yaml")
