@@ -45,10 +45,11 @@ class Started:
     needs_keys: bool
     ready: list[str]
     failed: list[str]
+    take_tensors: set[str]
 
 
 async def serve(launch: Launch, on_started: Callable[[Started], None]) -> None:
-    """Returns after SIGTERM or SIGINT. Raises ServeError if the server cannot start."""
+    """Returns after SIGTERM, SIGINT or SIGHUP. Raises ServeError if the server cannot start."""
     config, settings = launch.config, launch.config.settings
     stop = _stop_on_signal()
     _allow_many_connections()
@@ -99,7 +100,10 @@ async def serve(launch: Launch, on_started: Callable[[Started], None]) -> None:
                 raise ServeError("No model could be loaded, so the server has stopped.")
             ready = [name for name, model in service.registry.defaults.items() if model.is_warm]
             failed = service.health().failed
-            on_started(Started(addresses, grpc_addresses, key_file, bool(keys), ready, failed))
+            tensors = {model.name for model in service.registry if model.plan.tensors}
+            on_started(
+                Started(addresses, grpc_addresses, key_file, bool(keys), ready, failed, tensors)
+            )
         await stop
         log.info("Stopping, once the accepted requests are answered.")
 
@@ -116,6 +120,8 @@ def _stop_on_signal() -> asyncio.Future[None]:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, on_signal, number)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        loop.add_signal_handler(signal.SIGHUP, on_signal, signal.SIGHUP)
     return stop
 
 

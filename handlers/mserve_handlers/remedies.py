@@ -78,6 +78,13 @@ class Failure:
         return Path(file).resolve().is_relative_to(self.model_dir)
 
     @property
+    def is_in_repository(self) -> bool:
+        """A Triton model is never packaged, so the archiver's flags would be no help."""
+        return (self.model_dir / "config.pbtxt").exists() or any(
+            self.model_dir.glob("[0-9]*/model.py")
+        )
+
+    @property
     def module(self) -> str:
         """The module that was looked for, or in which a name was. Empty for other errors."""
         error = self.error
@@ -167,7 +174,7 @@ def _missing_module(failure: Failure) -> str | None:
     if module != top and (
         module_file(failure.model_dir, top) or (failure.model_dir / top).is_dir()
     ):
-        return _not_in_archive(f"{module.replace('.', '/')}.py", files)
+        return _not_in_archive(f"{module.replace('.', '/')}.py", failure)
     if module != top and (top in sys.modules or importlib.util.find_spec(top)):
         return _broken(failure) or _other_version(top, module)
     if top in sys.stdlib_module_names:
@@ -190,6 +197,8 @@ def _missing_module(failure: Failure) -> str | None:
     advice = f"Run `{install_command(top)}`"
     if not failure.frames or not failure.is_own(failure.frames[-1].filename):
         return f"{advice}."
+    if failure.is_in_repository:
+        return f"{advice}. If {top} is your own code, put it beside model.py."
     return (
         f"{advice}, or list {pip_name(top)} in the model's --requirements-file. "
         f"If {top} is your own code, package it with --extra-files."
@@ -256,7 +265,7 @@ def _file(failure: Failure) -> str | None:
     files = files_in(failure.model_dir)
     path = (failure.model_dir / missing).resolve()
     if path.is_relative_to(failure.model_dir):
-        return _not_in_archive(path.relative_to(failure.model_dir).as_posix(), files)
+        return _not_in_archive(path.relative_to(failure.model_dir).as_posix(), failure)
     similar = nearest(missing, files)
     return (
         f"{missing} lies outside the archive, and is not on this machine. "
@@ -265,7 +274,11 @@ def _file(failure: Failure) -> str | None:
     )
 
 
-def _not_in_archive(name: str, files: list[str]) -> str:
+def _not_in_archive(name: str, failure: Failure) -> str:
+    files = files_in(failure.model_dir)
+    if failure.is_in_repository:
+        listed = ", ".join(nearest(name, files) or files[:10])
+        return f"{name} is not in the model's folder, which has: {listed}. Copy it there."
     advice = "--extra-files and --keep-folders" if "/" in name else "--extra-files"
     if similar := nearest(name, files):
         return (

@@ -4,7 +4,8 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 
 from aiohttp import web
 
@@ -13,10 +14,11 @@ from mserve.api.exchange import Exchange
 from mserve.api.http1 import STREAM_HEADERS
 from mserve.api.inflate import inflate
 from mserve.api.keys import Role
-from mserve.api.routing import ANY, Parameter, Route, Translate
+from mserve.api.routing import ANY, Finish, Parameter, Route, Translate
 from mserve.errors import BadRequest, ServeError
 from mserve.models.answer import Answer
 from mserve.models.model import Model
+from mserve.models.triton.service import from_json
 from mserve.scheduling.job import Job
 from mserve.wire import Kind, Reply, Request
 
@@ -36,7 +38,11 @@ async def read_request(exchange: Exchange) -> Request:
 
 
 async def _predict(exchange: Exchange) -> web.StreamResponse:
-    return await run_model(exchange, await read_request(exchange), Kind.PREDICT)
+    return await run_model(exchange, await read_request(exchange), Kind.PREDICT, _json_as_tensors)
+
+
+def _json_as_tensors(model: Model, request: Request, _: Mapping[str, str]) -> Finish | None:
+    return from_json(model, request) if model.plan.tensors else None
 
 
 async def _explain(exchange: Exchange) -> web.StreamResponse:
@@ -150,9 +156,8 @@ def _route(
     express: bool = False,
     **query: Parameter,
 ) -> Route:
-    return Route(
-        ANY, path, handler, summary, Role.INFERENCE, query, takes_input=True, express=express
-    )
+    route = Route(ANY, path, handler, summary, Role.INFERENCE, query, takes_input=True)
+    return replace(route, express=True, translate=_json_as_tensors) if express else route
 
 
 PLAIN_ROUTES = [

@@ -9,8 +9,9 @@ from mserve.api.parameters import Parameters
 from mserve.config.model_settings import MAX_WORKERS
 from mserve.errors import BadRequest, ServeError, Unavailable, VersionNotFound
 from mserve.models.answer import Answer
-from mserve.models.manager import failed_to_start, version_key
+from mserve.models.manager import failed_to_start
 from mserve.models.model import Model, ModelState
+from mserve.models.registry import version_key
 from mserve.models.service import Service
 from mserve.models.sources import Origin
 from mserve.wire import Kind, Request
@@ -140,7 +141,7 @@ async def describe_models(
     """`version` may be "all"."""
     try:
         await service.find(name, one := None if version == "all" else version)
-    except (Unavailable, VersionNotFound):
+    except Unavailable:
         key = version_key(name, one) if one and name in service.registry.defaults else name
         if key not in service.registry.unopened:
             raise

@@ -54,9 +54,10 @@ def _summary(started: Started) -> str:
     if started.ready:
         lines.append("Send requests to:")
     for name in started.ready[:_SHOWN_MODELS]:
-        lines.append(
-            f"  curl {_target(started.addresses['inference'])}/predictions/{name}{key} -T FILE"
-        )
+        path, body = f"predictions/{name}", "FILE"
+        if name in started.take_tensors:
+            path, body = f"v2/models/{name}/infer -X POST", "REQUEST.json"
+        lines.append(f"  curl {_target(started.addresses['inference'])}/{path}{key} -T {body}")
     if len(started.ready) > _SHOWN_MODELS:
         lines.append(f"  and {len(started.ready) - _SHOWN_MODELS} more models.")
     if started.key_file:

@@ -14,7 +14,7 @@ from mserve.models.budget import MemoryBudget
 from mserve.models.calls import OnChange, Switchboard
 from mserve.models.model import Host, Model
 from mserve.models.plan import Plan, plan_source
-from mserve.models.registry import Registry
+from mserve.models.registry import Registry, version_key
 from mserve.models.requirements import python_for
 from mserve.models.sources import Origin, Source, Sources
 from mserve.models.triton.turns import Turns
@@ -176,11 +176,6 @@ class Manager:
             plan.load.name,
         )
         return sys.executable
-
-
-def version_key(name: str, version: str) -> str:
-    """In `Registry.unopened`, for a version whose model has others. It is the version's path."""
-    return f"{name}/{version}"
 
 
 def _new_tracer() -> "Tracer":

@@ -9,6 +9,11 @@ from mserve.models.model import Model
 from mserve.models.waits import Waits
 
 
+def version_key(name: str, version: str) -> str:
+    """In `Registry.unopened`, for a version whose model has others. It is the version's path."""
+    return f"{name}/{version}"
+
+
 class Registry:
     def __init__(self, max_waiting: int) -> None:
         self.closing: str | None = None  # Why start-up will bring no more.
@@ -36,6 +41,8 @@ class Registry:
             return self.defaults[name]
         if model := self._versions[name].get(version):
             return model
+        if (key := version_key(name, version)) in self.unopened:
+            raise self._absence(key)
         raise VersionNotFound(f"Model version: {version} does not exist for model: {name}")
 
     def route(self, name: str, version: str | None = None) -> Model:

@@ -1,6 +1,7 @@
 """Loads the models that the server starts with, all at once, so that none holds up another."""
 
 import asyncio
+import itertools
 import logging
 import time
 from dataclasses import dataclass, replace
@@ -10,8 +11,9 @@ from mserve.config.schema import nearest
 from mserve.config.settings import Settings
 from mserve.config.snapshot import SavedModel, Snapshot
 from mserve.errors import ConfigError, InvalidModel, ModelNotFound, ServeError
-from mserve.models.manager import Manager, version_key
+from mserve.models.manager import Manager
 from mserve.models.model import Model, ModelState
+from mserve.models.registry import version_key
 from mserve.models.reload import Reloader
 from mserve.models.saved_state import SavedState
 from mserve.models.sources import ARCHIVE_SUFFIXES, Origin, name_for
@@ -50,8 +52,11 @@ def parse_item(item: str) -> SavedModel:
 
 
 def _items(settings: Settings) -> list[str]:
-    if [item.lower() for item in settings.load_models] != ["all"]:
-        return list(dict.fromkeys(settings.load_models))
+    items = (_stored(settings) if i.lower() == "all" else [i] for i in settings.load_models)
+    return list(dict.fromkeys(itertools.chain.from_iterable(items)))
+
+
+def _stored(settings: Settings) -> list[str]:
     if settings.model_store is None:
         raise ConfigError("--models all needs a --model-store to look in.")
     found = [f"={path.name}" for path in models_in(settings.model_store, settings)]

@@ -93,7 +93,7 @@ class Call:
         # Frames often point back at their error. Their tensors must go now, before any retry.
         for link in _chain(error):
             link.__traceback__ = None
-        done = self._done([_failure(r.index, r.flaw, error, diagnosis) for r in self._requests])
+        done = self._done([_failure(r, error, diagnosis) for r in self._requests])
         done.failure, done.suspects = diagnosis, [request.index for request in self._requests]
         return done
 
@@ -162,13 +162,14 @@ def _is_lasting_device_error(error: BaseException) -> bool:
     return "CUDA error" in text and any(sign in text for sign in _LASTING_DEVICE_ERRORS)
 
 
-def _failure(index: int, flaw: str, error: BaseException, diagnosis: Diagnosis) -> wire.Reply:
+def _failure(request: Incoming, error: BaseException, diagnosis: Diagnosis) -> wire.Reply:
+    index = request.index
     if isinstance(error, PredictionException):
         return encoding.refusal(index, error)
     summary = diagnosis.summary.partition("\n")[0]
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return encoding.failure(index, 507, f"Out of resources: {summary}")
-    if flaw:
-        return encoding.failure(index, 400, flaw)
-    fix = f" Fix: {diagnosis.remedy}" if diagnosis.remedy else ""
+    if request.flaw:
+        return encoding.failure(index, 400, request.flaw)
+    fix = f" Fix: {diagnosis.remedy}" if diagnosis.remedy else request.hint
     return encoding.failure(index, 503, f"Prediction failed: {summary}{fix}")

@@ -40,6 +40,17 @@ class Incoming(RequestProcessor):
         else:
             self.row = {"body": self._parsed("body", body, parse) if parse else body}
 
+    @property
+    def hint(self) -> str:
+        """For a handler that fails on what `curl -d` made of plain text or JSON."""
+        is_form = forms.media_type(self.request.content_type) == forms.URLENCODED
+        if not is_form or {"data", "body"} & (self._input_types or {"body": ""}).keys():
+            return ""
+        return (
+            " The request was a form with no `data` or `body` field, which is what `curl -d` "
+            "sends. For anything else, set its Content-Type, or use `curl -T FILE`."
+        )
+
     @functools.cached_property
     def _request_header(self) -> dict[str, Any]:  # type: ignore[override]
         request = self.request

@@ -51,7 +51,7 @@ def main() -> None:
 def _outlive_group_signals() -> None:
     """systemd signals every process of a service at once, but the frontend must drain first."""
     # Not SIG_IGN, which any program that a handler starts would inherit.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
 
 

@@ -28,7 +28,7 @@ def one_running_and_one_queued(server, gate, later):
     return lambda: [running.result().text, queued.result().text] == ["released", "queued"]
 
 
-@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_signal_to_every_process_still_drains(server, puppet, gate, later, sent):
     server.start(puppet())
     grandchild = server.predict("m", json={"do": "spawn"}).json()

@@ -168,3 +168,14 @@ def test_overlapped_steps_run_side_by_side_and_keep_their_own_state(server, hand
 
 def test_overlap_refuses_a_handler_without_steps(server, puppet):
     assert "overlapSteps needs" in server.start().register(puppet(overlapSteps=True)).text
+
+
+def test_failing_on_what_curl_calls_a_form_says_so(server):
+    (server.store / "size.py").write_text(
+        "def handle(data, context):\n    return data and [len(data[0]['body'])]"
+    )
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    server.start("size.py")
+    assert "`curl -d`" in server.predict("size", data="hello", headers=form).json()["message"]
+    assert "`curl -d`" not in server.predict("size", data="data=1", headers=form).json()["message"]
+    assert server.predict("size", data="hello").json() == 5

@@ -57,6 +57,7 @@ def test_damaged_version_is_reported_and_comes_back_once_mended(server, puppet):
     server.start(flags=SAVING)
     assert server.inference.get("/ping").json()["failed"] == ["m/2"]
     assert "cut off" in server.describe("m/2")["lastFailure"]["summary"]
+    assert "cut off" in server.predict("m/2", json={}).json()["message"]
     assert server.predict("m", json={}).ok and names(server) == ["m"]
     server.stop()
     archive.write_bytes(whole)

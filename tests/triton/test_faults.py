@@ -85,3 +85,12 @@ def test_check_warns_of_an_import_that_has_not_run_yet(repository):
     repository.write("lazy/1/model.py", source)
     done = repository.server.run("mserve", "check", "store/lazy")
     assert done.returncode == 0 and "model.py:3: import no_such_library will fail" in done.stdout
+
+
+def test_remedies_do_not_speak_of_packaging(repository):
+    for name, line in (("lacks_module", "import my_helper"), ("lacks_file", "open('vocab.txt')")):
+        repository.write(f"{name}/config.pbtxt", 'backend: "python"' + repository.tensors())
+        repository.write(f"{name}/1/model.py", line)
+    report = repository.server.run("mserve", "check", "store").stdout
+    assert "put it beside model.py" in report and "vocab.txt is not in the model's folder" in report
+    assert "--extra-files" not in report

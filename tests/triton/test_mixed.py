@@ -9,10 +9,12 @@ ROW = [[1.0, -2.0]]
 def test_a_handler_and_the_dashboard_reach_a_tensor_model_with_json(repository):
     repository.onnx("scorer/1/model.onnx", "Neg")
     server = repository.server
-    server.start("scorer", server.model("front", MODELS / "json_caller.py"))
+    server.start("all", f"front={MODELS / 'json_caller.py'}")
+    assert "/v2/models/scorer/infer" in server.console()
     x = {"name": "X", "datatype": "FP32", "shape": [1, 2], "data": ROW}
     for api, path in (
         (server.inference, "/predictions/front"),
+        (server.inference, "/predictions/scorer"),
         (server.management, "/dashboard/predictions/scorer/1"),
     ):
         body = {"inputs": [x], "parameters": {"binary_data_output": True}}

@@ -106,7 +106,7 @@ def test_number_too_large_to_pass_on_is_the_callers_fault(models):
 
 
 def test_predictions_route_says_where_tensors_go(models):
-    reply = models.server.predict("tricks", json=[1])
+    reply = models.server.predict("tricks", data="words")
     assert reply.status_code == 400 and "/v2/models/tricks/infer" in reply.text
 
 

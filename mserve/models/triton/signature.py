@@ -80,8 +80,9 @@ class Signature:
         if request.content_type != messages.CONTENT_TYPE:
             raise BadRequest(
                 f'Model "{self.name}" takes tensors: {_listed(self.inputs)}. Send them to '
-                f"/v2/models/{self.name}/infer, in the Open Inference Protocol. From a handler or "
-                'the dashboard, send its JSON: {"inputs": [{"name", "datatype", "shape", "data"}]}.'
+                f"/v2/models/{self.name}/infer, in the Open Inference Protocol. Anywhere else, "
+                'send its JSON, as application/json: {"inputs": [{"name", "datatype", "shape", '
+                '"data"}]}.'
             )
         try:
             return messages.decode_request(request.body or b"")
