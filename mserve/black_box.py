@@ -9,7 +9,6 @@ import mmap
 import os
 import signal
 import struct
-import tempfile
 
 DUMP_SIGNAL = signal.SIGUSR2
 
@@ -34,11 +33,7 @@ class BlackBox:
     """The frontend's end."""
 
     def __init__(self) -> None:
-        if hasattr(os, "memfd_create"):  # In memory, so a full disk cannot keep workers down.
-            self.fd = os.memfd_create("mserve-black-box")
-        else:
-            self.fd, path = tempfile.mkstemp()
-            os.unlink(path)  # noqa: PTH108
+        self.fd = os.memfd_create("mserve-black-box")  # So a full disk cannot keep workers down.
         self._read_to = os.write(self.fd, _BATCH_ID.pack(0))
 
     @property

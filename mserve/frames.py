@@ -1,7 +1,8 @@
 """Messages on a stream socket, as length-prefixed msgpack.
 
-A large body or field travels ahead of its batch, as a raw frame. It is then never encoded, and the
-worker receives it straight into the bytearray that the handler gets (benchmark: `echo-1mb`).
+A large body or field is never encoded, but goes ahead of its batch (benchmark: `echo-1mb`). It is
+put in the tray if there is room. Otherwise it is a raw frame, which the worker receives straight
+into the bytearray that the handler gets.
 """
 
 import struct
@@ -10,11 +11,13 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from mserve.tray import Tray
 from mserve.wire import Batch, Message, Request
 
 LARGE_BYTES = 1 << 16
 
-_LENGTH = struct.Struct("<q")  # Negative for a raw frame.
+_LENGTH = struct.Struct("<q")  # Negative for a raw frame, and zero for a place in the tray.
+_PLACE = struct.Struct("<qqq")  # That zero, the start and the size.
 _encode_into = msgspec.msgpack.Encoder().encode_into
 
 M = TypeVar("M")
@@ -32,7 +35,8 @@ def frame(message: Message, frames: bytearray | None = None) -> bytearray:
 class FrameWriter:
     """Gathers messages for one write."""
 
-    def __init__(self) -> None:
+    def __init__(self, tray: Tray | None = None) -> None:
+        self._tray = tray
         self._earlier: list[bytes | bytearray] = []
         self._frames = bytearray()
 
@@ -40,7 +44,8 @@ class FrameWriter:
         if type(message) is Batch:
             for request in message.requests:
                 if request.fields or (request.body and len(request.body) >= LARGE_BYTES):
-                    message = Batch(message.id, message.kind, [*map(self._apart, message.requests)])
+                    rest = [self._apart(message.id, each) for each in message.requests]
+                    message = Batch(message.id, message.kind, rest)
                     break
         frame(message, self._frames)
 
@@ -49,25 +54,33 @@ class FrameWriter:
         self._earlier, self._frames = [], bytearray()
         return pieces
 
-    def _apart(self, request: Request) -> Request:
+    def _apart(self, batch_id: int, request: Request) -> Request:
         inputs: dict[str | None, Any] = dict(
             [(None, request.body), *(request.fields or {}).items()]
         )
         large = [name for name, value in inputs.items() if value and len(value) >= LARGE_BYTES]
         for name in large:
-            self._earlier += (self._frames + _LENGTH.pack(-len(inputs[name])), inputs[name])
-            self._frames, inputs[name] = bytearray(), b""
+            self._send_ahead(batch_id, inputs[name])
+            inputs[name] = b""
         if not large:
             return request
         body = inputs.pop(None)
         fields = request.fields and inputs
         return msgspec.structs.replace(request, body=body, fields=fields, sent_apart=(*large,))
 
+    def _send_ahead(self, batch_id: int, body: bytes | bytearray) -> None:
+        if self._tray and (start := self._tray.put(batch_id, body)) is not None:
+            self._frames += _PLACE.pack(0, start, len(body))
+        else:
+            self._earlier += (self._frames + _LENGTH.pack(-len(body)), body)
+            self._frames = bytearray()
+
 
 class FrameReader(Generic[M]):
     """Turns a stream of bytes, cut anywhere, back into messages of the given types."""
 
-    def __init__(self, types: Any) -> None:
+    def __init__(self, types: Any, tray: Tray | None = None) -> None:
+        self._tray = tray
         # The part of a large body that is still to come. Fill it through `feed`, or else directly.
         self.unfilled = memoryview(b"")
         self._decode = msgspec.msgpack.Decoder(types).decode
@@ -87,6 +100,12 @@ class FrameReader(Generic[M]):
                     self._bodies.append(bytearray(-length))
                     self.unfilled = memoryview(self._bodies[-1])
                     start = body + self._fill(pending[body:])
+                    continue
+                if not length and self._tray:
+                    if start + _PLACE.size > size:
+                        break
+                    self._bodies.append(self._tray.get(*_PLACE.unpack_from(pending, start)[1:]))
+                    start += _PLACE.size
                     continue
                 if body + length > size:
                     break

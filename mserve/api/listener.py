@@ -106,9 +106,8 @@ class Listener:
             ) from error
         for sock in self._server.sockets:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # Finds vanished peers.
-            if hasattr(socket, "TCP_USER_TIMEOUT"):  # Drops a client that stops reading its reply.
-                stall_ms = min(int(self._stall_s * 1000), 2**31 - 1)
-                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, stall_ms)
+            stall_ms = min(int(self._stall_s * 1000), 2**31 - 1)  # For a client that stops reading.
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, stall_ms)
         return replace(address, port=self._server.sockets[0].getsockname()[1])
 
     async def close(self) -> None:

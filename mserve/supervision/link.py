@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
 
 from mserve import frames, wire
+from mserve.tray import Tray
 
 # The default would split a large body into many small writes, each with a wake-up of its own.
 _SOCKET_BUFFER_BYTES = 4 << 20
@@ -16,11 +17,13 @@ M = TypeVar("M")
 
 
 class Link(asyncio.Protocol, Generic[M]):
-    def __init__(self, incoming: Any, on_message: Callable[[M], None]) -> None:
+    def __init__(
+        self, incoming: Any, on_message: Callable[[M], None], tray: Tray | None = None
+    ) -> None:
         self._loop = asyncio.get_running_loop()
         self._on_message = on_message
         self._frames = frames.FrameReader[M](incoming)
-        self._outgoing = frames.FrameWriter()
+        self._outgoing = frames.FrameWriter(tray)
         self._has_outgoing = False
         self._transport: asyncio.Transport | None = None
         self._socket, self.far_end = socket.socketpair()

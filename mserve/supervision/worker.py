@@ -21,6 +21,7 @@ from mserve.supervision.link import Link
 from mserve.supervision.output import OutputPipe
 from mserve.supervision.processes import total
 from mserve.supervision.template import Child, Template
+from mserve.tray import Tray
 from mserve_handlers.diagnosis import Diagnosis
 
 log = logging.getLogger(__name__)
@@ -71,7 +72,10 @@ class WorkerProcess:
         self._last_words: Diagnosis | None = None
         self._child = Child()
         with contextlib.ExitStack() as resources:
-            self._link = Link(wire.FromWorker, self._on_message)
+            self._tray_fd = os.memfd_create("mserve-tray")
+            resources.callback(os.close, self._tray_fd)
+            self._tray = resources.enter_context(contextlib.closing(Tray(self._tray_fd)))
+            self._link = Link(wire.FromWorker, self._on_message, self._tray)
             resources.callback(self._link.close)
             self._calls = Link[wire.CallModel](wire.CallModel, lambda call: on_call(self, call))
             resources.callback(self._calls.close)
@@ -116,7 +120,8 @@ class WorkerProcess:
         began = time.monotonic()
         try:
             sockets = (self._link.far_end.fileno(), self._calls.far_end.fileno())
-            self._child = template.fork((*sockets, self._output.write_fd, self._black_box.fd))
+            shared = (self._black_box.fd, self._tray_fd)
+            self._child = template.fork((*sockets, self._output.write_fd, *shared))
         finally:
             self._link.far_end.close()
             self._calls.far_end.close()
@@ -212,6 +217,7 @@ class WorkerProcess:
 
     def _on_message(self, message: wire.FromWorker) -> None:
         if type(message) is wire.Done or type(message) is wire.Parts:
+            self._tray.release(message.batch_id)
             if not self.dismissed:
                 self._on_result(self, message)
         elif type(message) is wire.Ready:

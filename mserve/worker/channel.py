@@ -7,17 +7,18 @@ from collections import deque
 from typing import Any, Generic, TypeVar
 
 from mserve import frames, wire
+from mserve.tray import Tray
 
 M = TypeVar("M")
 
 
 class Channel(Generic[M]):
-    def __init__(self, fd: int, incoming: Any) -> None:
+    def __init__(self, fd: int, incoming: Any, tray: Tray | None = None) -> None:
         self._socket = socket.socket(fileno=fd)
         self._socket.setblocking(True)
         self._socket.set_inheritable(False)
         self._buffer = memoryview(bytearray(frames.LARGE_BYTES))
-        self._frames = frames.FrameReader[M](incoming)
+        self._frames = frames.FrameReader[M](incoming, tray)
         self._received: deque[M] = deque()
         self._sending = threading.Lock()  # Handlers stream from their own threads.
         self._owner = os.getpid()

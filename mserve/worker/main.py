@@ -14,6 +14,7 @@ from typing import NoReturn
 from mserve import wire
 from mserve.allocator import reuse_freed_memory
 from mserve.black_box import BlackBoxWriter
+from mserve.tray import Tray
 from mserve.worker.call import WorkerBroken
 from mserve.worker.calls import Caller
 from mserve.worker.channel import Channel
@@ -21,16 +22,20 @@ from mserve.worker.runner import Runner
 from mserve.worker.threads import ThreadShare
 from mserve_handlers.diagnosis import diagnose
 
-WORKER_FDS = 4
+WORKER_FDS = 5
 
 
-def run_worker(channel_fd: int, calls_fd: int, output_fd: int, black_box_fd: int) -> NoReturn:
+def run_worker(
+    channel_fd: int, calls_fd: int, output_fd: int, black_box_fd: int, tray_fd: int
+) -> NoReturn:
     code = 1
     try:
         _leave_the_template(output_fd)
         os.set_inheritable(black_box_fd, False)
         caller = Caller(Channel(calls_fd, wire.CallResult))
-        code = work(Channel(channel_fd, wire.ToWorker), caller, BlackBoxWriter(black_box_fd))
+        channel = Channel[wire.ToWorker](channel_fd, wire.ToWorker, Tray(tray_fd))
+        os.close(tray_fd)
+        code = work(channel, caller, BlackBoxWriter(black_box_fd))
         atexit._run_exitfuncs()
     except ConnectionError:
         pass  # The frontend has gone.

@@ -1,6 +1,8 @@
 """Sequences, continuous batching, async handlers, work in steps, and calls between models."""
 
 import contextlib
+import hashlib
+import random
 from pathlib import Path
 
 import pytest
@@ -179,3 +181,22 @@ def test_failing_on_what_curl_calls_a_form_says_so(server):
     assert "`curl -d`" in server.predict("size", data="hello", headers=form).json()["message"]
     assert "`curl -d`" not in server.predict("size", data="data=1", headers=form).json()["message"]
     assert server.predict("size", data="hello").json() == 5
+
+
+@pytest.mark.parametrize("config", [{}, {"batchSize": 8}, {"asyncCommunication": True}])
+def test_large_bodies_reach_their_own_callers_through_a_crash(server, config):
+    (server.home / "digest.py").write_text(
+        "import hashlib, os\n"
+        "def handle(data, context):\n"
+        "    if data and any(row['body'].startswith(b'crash') for row in data):\n"
+        "        os._exit(1)\n"
+        "    return data and [hashlib.md5(row['body']).hexdigest() for row in data]\n"
+    )
+    server.start(server.model("digest", server.home / "digest.py", **config))
+    dice = random.Random(0)
+    bodies = [dice.randbytes(dice.choice([10, 70_000, 1_000_000, 3_000_000])) for _ in range(48)]
+    bodies[20] = b"crash" * 50_000
+    replies = together(lambda body: server.predict("digest", data=body), bodies)
+    assert not replies.pop(20).ok
+    del bodies[20]
+    assert [reply.text for reply in replies] == [hashlib.md5(body).hexdigest() for body in bodies]
