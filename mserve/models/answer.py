@@ -19,7 +19,7 @@ _BYTES_PER_PART = 512
 class Answer:
     """Entering it submits the request. Leaving it early cancels the request."""
 
-    __slots__ = ("_arrived", "_model", "_outcomes", "_unread_bytes", "job")
+    __slots__ = ("_arrived", "_model", "_outcomes", "_request", "_terms", "_unread_bytes", "job")
 
     def __init__(
         self,
@@ -30,16 +30,17 @@ class Answer:
         asked_version: str | None = None,
         nested: bool = False,
     ) -> None:
-        self.job = Job(
-            request, self._receive, time.monotonic(), kind, sequence_id, asked_version, nested
-        )
+        self._request, self._terms = request, (kind, sequence_id, asked_version, nested)
         self._model = model
         self._outcomes: deque[Outcome] = deque()
         self._arrived: asyncio.Future[None] | None = None
         self._unread_bytes = 0
 
     def __enter__(self) -> Self:
-        self._model.submit(self.job)
+        job = Job(self._request, self._receive, time.monotonic(), *self._terms)
+        self._model.submit(job)
+        # Kept only once accepted: it points back here, and only `__exit__` can break that cycle.
+        self.job = job
         return self
 
     def __exit__(
@@ -50,7 +51,7 @@ class Answer:
     ) -> None:
         if not self.job.ended:
             self._model.cancel(self.job)
-        del self.job  # It points back here, and bodies should not wait for the cycle collector.
+        del self.job
 
     async def next(self) -> Reply:
         """The next part, or the final reply. Raises if the request has failed."""

@@ -39,11 +39,17 @@ def server(shared_repository):
     command = "mserve-archive workflow --workflow-name w --spec-file spec.yaml --handler nodes.py"
     server.run(*command.split(), "--export-path", "store", check=True)
     server.management.post("/workflows?url=w.war").raise_for_status()
+    server.register("plain", model_name="parked", initial_workers=0).raise_for_status()
     return server
 
 
 def body(server, model, start):
     return server.predict(model, data=start + bytes(BODY_BYTES)).ok
+
+
+def chunks(server, model, start):
+    """Unlike `body`, this goes through aiohttp and not the express lane."""
+    return server.predict(model, data=iter([start + bytes(BODY_BYTES)])).ok
 
 
 def workflow(server, name, start):
@@ -81,6 +87,10 @@ def over_grpc(server, model, trick):
     [
         *((body, model, b"", True) for model in ("plain", "overlapped", "awaited")),
         *((body, model, b"!", False) for model in ("plain", "overlapped", "awaited")),
+        (chunks, "plain", b"", True),
+        *((send, "parked", b"", False) for send in (body, chunks)),
+        *((send, "tricks", b"", False) for send in (body, chunks)),
+        (over_grpc, "parked", "echo", False),
         (form, "plain", b"", True),
         (form, "plain", b"!", False),
         (workflow, "w", b"", True),
