@@ -51,11 +51,11 @@ class Exchange:
             body=body, status=status, reason=reason or None, headers={**self.headers, **headers}
         )
 
-    async def body(self) -> bytes:
+    async def body(self) -> bytearray:
         request, settings = self.request, self.service.settings
         if (request.content_length or 0) > settings.max_request_bytes:
             raise self._too_large()
-        content, chunks, size = request.content, [], 0
+        content, body = request.content, bytearray()
         try:
             if not content.is_eof():
                 self._invite_body()
@@ -64,15 +64,14 @@ class Exchange:
                 if not (chunk := content.read_nowait()):
                     async with asyncio.timeout(settings.client_timeout_s):
                         chunk = await content.readany()
-                chunks.append(chunk)
-                size += len(chunk)
-                if size > settings.max_request_bytes:
+                body += chunk  # Joining a large body at the end would hold up the event loop.
+                if len(body) > settings.max_request_bytes:
                     raise self._too_large()
         except TimeoutError:
             raise stalled(settings) from None
         except (web.RequestPayloadError, HttpProcessingError) as error:
             raise BadRequest(f"The body cannot be read: {' '.join(str(error).split())}") from error
-        return b"".join(chunks)
+        return body
 
     def _invite_body(self) -> None:
         request = self.request

@@ -1,6 +1,7 @@
 """The page that Prometheus scrapes."""
 
 import asyncio
+import importlib
 
 from aiohttp import web
 
@@ -9,14 +10,17 @@ from mserve.api.routing import Parameter, Route
 
 
 async def _metrics(exchange: Exchange) -> web.Response:
-    from mserve.metrics import exposition  # prometheus_client would slow every start.
+    # prometheus_client would slow every start, and its import would hold up the event loop.
+    await asyncio.to_thread(importlib.import_module, "prometheus_client")
+    from mserve.metrics import exposition
 
     service = exchange.service
     probes = service.recorder.host
     host = await asyncio.to_thread(probes.read) if probes else []
     gpus = service.manager.supervisor.gpus
     models = []
-    for model in service.registry:
+    for model in list(service.registry):
+        await asyncio.sleep(0)  # Each worker's memory is read from the kernel.
         workers = [
             exposition.WorkerFigures(w.name, w.device, w.memory_bytes, w.gpu_memory_bytes(gpus))
             for w in model.pool.ready

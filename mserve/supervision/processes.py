@@ -20,9 +20,4 @@ def cpu_s(processes: Iterable[psutil.Process]) -> float:
 
 def own_bytes(processes: Iterable[psutil.Process]) -> int:
     """PSS, in which shared pages count once in all. It reads the kernel's maps, and is slow."""
-
-    def measure(process: psutil.Process) -> int:
-        memory = process.memory_full_info()
-        return int(getattr(memory, "pss", memory.uss))
-
-    return int(total(processes, measure))
+    return int(total(processes, lambda process: process.memory_full_info().pss))
