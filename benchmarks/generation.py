@@ -71,8 +71,8 @@ def main() -> int:
         rate, wait_s = map(statistics.median, zip(*measured, strict=True))
         print(f"{clients:3} client(s): {rate:6.0f} tokens/s, first token in {wait_s * 1e3:.0f} ms")
         rates.append(rate)
-    print(f"Speed-up: {rates[1] / rates[0]:.1f}x")
-    return int(rates[1] < args.at_least * rates[0])
+    print(f"Speed-up: {rates[-1] / rates[0]:.1f}x")
+    return int(rates[-1] < args.at_least * rates[0])
 
 
 if __name__ == "__main__":
