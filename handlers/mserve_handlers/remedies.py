@@ -262,11 +262,10 @@ def _file(failure: Failure) -> str | None:
             "The model's folder was deleted while it was being served. Register the model again, "
             "and set TMPDIR to a folder that nothing cleans."
         )
-    files = files_in(failure.model_dir)
     path = (failure.model_dir / missing).resolve()
     if path.is_relative_to(failure.model_dir):
         return _not_in_archive(path.relative_to(failure.model_dir).as_posix(), failure)
-    similar = nearest(missing, files)
+    similar = nearest(missing, files_in(failure.model_dir))
     return (
         f"{missing} lies outside the archive, and is not on this machine. "
         + (f"The archive has {', '.join(similar)}: open" if similar else "Package it, and open")

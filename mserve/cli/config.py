@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import logging
 import sys
 from collections.abc import Sequence
 
@@ -19,7 +18,6 @@ _VALUE_COLUMN = 40
 
 
 def main(arguments: argparse.Namespace) -> int:
-    logging.basicConfig(format="warning: %(message)s")
     config = load_config(arguments)
     _show("Server", config.rows(), config.warnings)
     if arguments.models:

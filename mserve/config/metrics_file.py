@@ -21,7 +21,7 @@ class DeclaredMetric:
 
 def read_metrics_config(path: Path) -> dict[str, DeclaredMetric]:
     """The `model_metrics` of the file, by name. Raises ConfigError."""
-    document = read_yaml(path, [])
+    document = read_yaml(path)
     written = nearest("model_metrics", map(str, document), cutoff=0.85) or "model_metrics"
     if not spelled(written, ["model_metrics"]):
         raise ConfigError(f"{path}: {quoted(written)} is not a section. Write model_metrics.")

@@ -22,8 +22,8 @@ _MAX_REPEATS_SHOWN = 10
 _ENDLESS_NUMBER = re.compile(r"[-+]?[\d_:]{4000}")
 
 
-def read_yaml(path: Path, warnings: list[str]) -> dict[str, Any]:
-    """The mapping that a YAML file holds; {} if the file is empty."""
+def read_yaml(path: Path, warnings: list[str] | None = None) -> dict[str, Any]:
+    """The mapping that a YAML file holds; {} if it is empty. Adds repeated keys to `warnings`."""
     import yaml
 
     data = read_bounded(path, MAX_YAML_BYTES)
@@ -45,14 +45,21 @@ def read_yaml(path: Path, warnings: list[str]) -> dict[str, Any]:
             f"{path} must hold 'key: value' lines, with a space after each colon, "
             f"not {quoted(document)}."
         )
-    # Not an error, as TorchServe serves such a file, with the last value.
+    if warnings is not None:
+        warnings += _repeats_in(data, path)
+    return document
+
+
+def _repeats_in(data: bytes, path: Path) -> Iterator[str]:
+    """Not errors, as TorchServe serves such a file, with the last value."""
+    import yaml
+
     for root in yaml.compose_all(data, yaml.CSafeLoader):
         for first, again in itertools.islice(_repeated_keys(root, set()), _MAX_REPEATS_SHOWN):
-            warnings.append(
+            yield (
                 f"{path.name} sets {quoted(again.value)} on line {first.start_mark.line + 1} and, "
                 f"differently, on line {again.start_mark.line + 1}. The last counts: remove one."
             )
-    return document
 
 
 def _check_bounds(events: Iterable["yaml.Event"], path: Path) -> None:

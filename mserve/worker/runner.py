@@ -130,7 +130,7 @@ def _new_context(load: wire.Load) -> Context:
         load.batch_size,
         load.gpu_id,
         limit_max_image_pixels=load.limit_image_pixels,
-        model_yaml_config=read_yaml(Path(load.config_file), []) if load.config_file else {},
+        model_yaml_config=read_yaml(Path(load.config_file)) if load.config_file else {},
     )
     (
         context.header_key_sequence_id,

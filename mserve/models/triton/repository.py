@@ -20,7 +20,7 @@ from mserve.models.model import Model, ModelState
 from mserve.models.registry import Registry
 from mserve.models.sources import Origin
 from mserve.models.triton.layout import is_model_folder
-from mserve.models.triton.service import obstacle, steps_obstacle
+from mserve.models.triton.service import obstacle, steps_obstacle, version_order
 from mserve.supervision.worker import WorkerProcess, WorkerState
 from mserve_archiver.errors import ArchiveError
 from mserve_archiver.manifest import check_name
@@ -148,7 +148,7 @@ async def _load(manager: Manager, name: str, parameters: dict[str, Any] | None =
 def _held_back_version(registry: Registry, name: str) -> str | None:
     """A default that is not the highest was chosen by hand, as in a rollout, and must stay so."""
     if (default := registry.defaults.get(name)) and any(
-        (len(other.version), other.version) > (len(default.version), default.version)
+        version_order(other.version) > version_order(default.version)
         for other in registry.versions(name)
     ):
         return default.version

@@ -23,6 +23,11 @@ async def described(registry: Registry, name: str, version: str | None) -> Model
     return registry.find(name, version)
 
 
+def version_order(version: str) -> tuple[int, str]:
+    """So that 10 comes after 9."""
+    return len(version), version
+
+
 def encode(request: InferRequest) -> bytes:
     try:
         return messages.encode(request)
@@ -59,7 +64,7 @@ def metadata(registry: Registry, model: Model, asked_version: str | None = None)
     versions = [model] if asked_version else registry.versions(model.name)
     return {
         "name": model.name,
-        "versions": sorted((each.version for each in versions), key=lambda v: (len(v), v)),
+        "versions": sorted((each.version for each in versions), key=version_order),
         "platform": signature.platform if signature else "mserve",
         "inputs": listed(signature.inputs.values()) if signature else [],
         "outputs": listed(signature.outputs.values()) if signature else [],
